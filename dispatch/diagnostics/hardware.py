@@ -1,0 +1,39 @@
+"""A look at the machine that needs no plugin. It gives advice only: the probes decide."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Advice(NamedTuple):
+    backend: str
+    because: str
+    command: str
+
+
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def cpu_features() -> dict[str, bool]:
+    """As NumPy's own probe found them."""
+    return dict(importlib.import_module("numpy._core._multiarray_umath").__cpu_features__)
+
+
+def plugins_for_this_hardware() -> Iterator[Advice]:
+    features = cpu_features()
+    if all(features.get(name) for name in ("AVX2", "FMA3", "F16C")):
+        yield _advice("avx2", "this CPU has AVX2")
+
+
+def _advice(backend: str, because: str) -> Advice:
+    return Advice(backend, because, f"pip install . ./plugins/{backend}")

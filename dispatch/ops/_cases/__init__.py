@@ -1,0 +1,1 @@
+"""The ops' conformance cases and sample workloads."""

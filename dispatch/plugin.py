@@ -1,0 +1,57 @@
+"""All that a plugin imports.
+
+A plugin is a module in the entry-point group `dispatch`; the entry's name is the backend's. It
+marks the hooks `dispatch_probe`, `dispatch_kernels`, `dispatch_ops` and `dispatch_device` with
+`hookimpl`, and may set two attributes:
+
+    PLUGIN_API = 1               the oldest API_VERSION that it works with
+    DEVICE_KIND = "accelerator"  probe only when asked for; the default is "cpu"
+"""
+
+from .runtime.arrays import ArrayHolder, as_array, device_of
+from .runtime.convert import as_choice, as_flag, as_floats, as_indices, as_int
+from .runtime.device_api import Device, DeviceArray
+from .runtime.errors import BackendError, InvalidInput
+from .runtime.hooks import API_VERSION, hookimpl
+from .runtime.kernel import Config, Kernel, Launch, Probe, Runner
+from .runtime.policy import current_settings
+from .runtime.signature import Signature
+from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
+from .tables.formats import row_bytes
+from .tables.storage import row_chunks
+from .tables.table import Table, as_table
+
+__all__ = [
+    "API_VERSION",
+    "Arguments",
+    "ArrayHolder",
+    "BackendError",
+    "Case",
+    "Config",
+    "Device",
+    "DeviceArray",
+    "Expected",
+    "InvalidInput",
+    "Kernel",
+    "Launch",
+    "OpSpec",
+    "Prepared",
+    "Probe",
+    "Runner",
+    "Signature",
+    "Table",
+    "Work",
+    "Workload",
+    "as_array",
+    "as_choice",
+    "as_flag",
+    "as_floats",
+    "as_indices",
+    "as_int",
+    "as_table",
+    "current_settings",
+    "device_of",
+    "hookimpl",
+    "row_bytes",
+    "row_chunks",
+]

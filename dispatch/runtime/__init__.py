@@ -1,0 +1,1 @@
+"""Plugin loading, policy and selection. Knows no op or backend by name."""

@@ -1,0 +1,95 @@
+"""`call`, `plan` and `explain`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from . import registry
+from .errors import UnknownOpError
+from .outputs import checked_output
+from .plans import make_plan
+from .policy import Policy, current_policy
+from .selection import Choice, resolve
+from .spec import Arguments, OpSpec, Prepared
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def call(op: str, /, *args: Any, backend: str | None = None, out: Any = None, **kwargs: Any) -> Any:
+    """Run an op on the fastest kernel, or on `backend`, which runs it or raises BackendError."""
+    # All written out: each further Python frame would add a tenth to a small call.
+    policy = current_policy() if backend is None else current_policy().naming(backend)
+    try:
+        route = policy.routes[op]
+    except (KeyError, TypeError):
+        route = None
+    if route is None:
+        route = policy.route(op)
+    shortcut = route.shortcut
+    if shortcut is not None and out is None and not kwargs:
+        result = shortcut(*args)
+        if result is not None:
+            return result
+    return route.run(args, kwargs, out)
+
+
+def call_unforced(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """`call` for the core's own steps, which a backend named for the user's op may lack."""
+    return current_policy().unforced().route(op).run(args, kwargs, out)
+
+
+def plan(op: str, /, *args: Any, backend: str | None = None, **kwargs: Any) -> Callable[..., Any]:
+    """Choose a kernel now and return a function that runs the op on other arrays.
+
+    Scalar options become the function's defaults; arrays, `out` among them, are never bound. It
+    keeps the policy it was made under, checks every call, and chooses again when the signature
+    changes.
+    """
+    kwargs.pop("out", None)
+    return make_plan(_policy(backend).route(op), Arguments(*args, **kwargs))
+
+
+def explain(op: str, /, *args: Any, backend: str | None = None, **kwargs: Any) -> Choice:
+    """Say which kernel `call` would run on these arguments, and why the others would not."""
+    policy = _policy(backend)
+    spec = policy.route(op).spec
+    signature, operands = spec.examine(Arguments(*args, **kwargs))
+    out = kwargs.pop("out", None)
+    if out is not None:
+        checked_output(out, spec, signature, operands, (*args, *kwargs.values()))
+    return resolve(spec, signature, policy.settings())[2]
+
+
+def core_op(spec: OpSpec, prepare: Callable[P, Prepared], returns: type[R]) -> Callable[P, R]:
+    """Register one of the core's ops and return its function, typed after `prepare`."""
+    prepare.__name__ = prepare.__qualname__ = spec.name  # Python's TypeErrors quote it.
+    registry.add_core_op(spec)
+    return _op_function(spec, returns)
+
+
+def plugin_op_function(name: str) -> Callable[..., Any]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    try:
+        return _op_function(current_policy().route(name).spec, Any)
+    except UnknownOpError as error:
+        raise AttributeError(str(error)) from None
+
+
+def _op_function(spec: OpSpec, returns: object) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(name, *args, **kwargs)
+
+    name = function.__name__ = function.__qualname__ = spec.name
+    function.__module__ = "dispatch.ops"
+    function.__doc__ = spec.prepare.__doc__
+    signature = inspect.signature(spec.prepare).replace(return_annotation=returns)
+    vars(function)["__signature__"] = signature
+    return function
+
+
+def _policy(backend: str | None) -> Policy:
+    return current_policy() if backend is None else current_policy().naming(backend)

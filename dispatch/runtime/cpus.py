@@ -1,0 +1,39 @@
+"""How many CPUs this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The lesser of the CPU affinity and the cgroup quota."""
+    if hasattr(os, "sched_getaffinity"):
+        affinity = len(os.sched_getaffinity(0))
+    else:
+        affinity = os.cpu_count() or 1
+    return min([affinity, *_cgroup_quotas(root)])
+
+
+def _cgroup_quotas(root: Path) -> Iterator[int]:
+    for membership in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, group = membership.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / controllers
+        path = Path(group.lstrip("/"))
+        # A parent's limit binds too, and a container sees its own group at the mount's root.
+        for folder in (mount / part for part in (path, *path.parents)):
+            if controllers:
+                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            else:
+                limit = _read(folder / "cpu.max").split()
+            if len(limit) == 2 and all(word.isdigit() and int(word) for word in limit):
+                yield math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

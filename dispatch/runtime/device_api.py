@@ -1,0 +1,71 @@
+"""What an accelerator plugin implements so that data can live on it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class DeviceArray(ABC):
+    """A C-contiguous array in the memory of the backend named by `device`."""
+
+    device: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def to_host(self) -> NDArray[Any]:
+        """Wait for pending work and return a copy in host memory."""
+
+    @abstractmethod
+    def reshape(self, shape: tuple[int, ...]) -> DeviceArray:
+        """The same memory under another shape of the same size."""
+
+    @abstractmethod
+    def overlaps(self, other: DeviceArray) -> bool:
+        """Whether this shares bytes with another array on the same device."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(f"this array is on {self.device}; copy it back with dispatch.to_host")
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.device}>"
+
+
+class Device(ABC):
+    """An accelerator's memory."""
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> DeviceArray:
+        """Copy a C-contiguous host array, in native byte order, to the device."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all pending work."""
+
+    def adopt(self, foreign: object) -> DeviceArray | None:
+        """Wrap another library's array without a copy, or return None if it is not ours."""
+        return None

@@ -1,0 +1,83 @@
+"""The `out=` argument, checked once for every op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, arrays_in, as_array, is_foreign_array
+from .device_api import DeviceArray
+from .errors import BackendError
+from .kernel import Kernel
+from .signature import HOST, Signature
+from .spec import Operands, OpSpec
+
+
+def checked_output(
+    out: object, spec: OpSpec, signature: Signature, operands: Operands, inputs: Operands
+) -> Array:
+    """`out` as an array that can take the result. `inputs` are the arguments before conversion."""
+    if spec.result is None:
+        raise TypeError(f"{spec.name} takes no `out`")
+    if isinstance(out, np.ndarray | DeviceArray):
+        array: Array = out
+    elif is_foreign_array(out):
+        array = as_array(out, "out", copy=False)
+    else:
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    device = array.device if isinstance(array, DeviceArray) else HOST
+    if device != signature.device:
+        raise ValueError(f"out is on {device}, but the result is on {signature.device}")
+    shape, dtype = spec.result(signature, *operands)
+    if array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}, but the result has shape {shape}")
+    if array.dtype != dtype:
+        raise TypeError(f"out has dtype {array.dtype}, but the result has dtype {np.dtype(dtype)}")
+    if isinstance(array, np.ndarray):
+        check_writable(array, "out")
+    for value in inputs:
+        if is_foreign_array(value):
+            value = as_array(value, "an input")
+        for source in arrays_in(value):
+            if share_bytes(array, source):
+                raise ValueError("out shares memory with an input")
+    return array
+
+
+def check_writable(array: np.ndarray[Any, Any], name: str) -> None:
+    flags = array.flags
+    if not flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    if flags.c_contiguous:
+        return
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < extent:
+            raise ValueError(f"{name} overlaps itself: its strides are {array.strides}")
+        extent += stride * (length - 1)
+
+
+def share_bytes(first: Array, second: Array) -> bool:
+    if isinstance(first, DeviceArray):
+        return isinstance(second, DeviceArray) and first.overlaps(second)
+    return not isinstance(second, DeviceArray) and np.shares_memory(first, second)
+
+
+def kernel_can_fill(kernel: Kernel, out: Array) -> bool:
+    if kernel.out == "never":
+        return False
+    if isinstance(out, DeviceArray):
+        return True
+    flags = out.flags
+    if not flags.aligned or type(out) not in (np.ndarray, np.memmap):
+        return False
+    if flags.c_contiguous:
+        return True
+    return kernel.out == "rows" and out.ndim == 2 and out.strides[1] == out.itemsize
+
+
+def copy_into(out: Array, result: Any) -> None:
+    if isinstance(out, DeviceArray):
+        raise BackendError(f"this kernel of {out.device!r} cannot write to `out`")
+    np.copyto(out, result, casting="no")

@@ -1,0 +1,108 @@
+"""The installed backends and the ops that they and the core define."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from .backends import Backend, discovery_lock
+from .errors import BackendError, PluginWarning, UnknownOpError, cause_of, suggestion
+from .hooks import PROJECT
+from .spec import OpSpec
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+REFERENCE = "numpy"
+AUTOMATIC = "auto"
+
+_core_ops: dict[str, OpSpec] = {}
+
+
+def add_core_op(spec: OpSpec) -> None:
+    _core_ops[spec.name] = spec
+
+
+def installed() -> dict[str, Backend]:
+    """Every plugin with an entry point, by name. Imports none of them."""
+    with discovery_lock:
+        return _discover()
+
+
+def enabled(disabled: Collection[str]) -> list[Backend]:
+    """The plugins that are not disabled, imported."""
+    backends = [backend for name, backend in installed().items() if name not in disabled]
+    for backend in backends:
+        backend.load()
+    return backends
+
+
+def ops(disabled: Collection[str]) -> dict[str, OpSpec]:
+    specs = dict(_core_ops)
+    for backend in enabled(disabled):
+        taken = [spec.name for spec in backend.ops if spec.name in specs]
+        if taken:
+            backend.leave_out(f"it defines the op {taken[0]!r}, which already exists")
+        specs.update((spec.name, spec) for spec in backend.ops)
+    return specs
+
+
+def find_op(name: str, disabled: Collection[str]) -> OpSpec:
+    specs = ops(disabled)
+    if name not in specs:
+        raise UnknownOpError(f"there is no op {name!r}; {suggestion(name, specs)}")
+    return specs[name]
+
+
+def started(name: str, disabled: Collection[str]) -> Backend:
+    """The named plugin, ready to use, or a BackendError that says why not."""
+    if name not in installed():
+        hint = suggestion(name, [REFERENCE, *installed()])
+        raise BackendError(f"the backend {name!r} is not installed; {hint}")
+    if name in disabled:
+        raise BackendError(f"the backend {name!r} is turned off by the `disable` setting")
+    backend = installed()[name]
+    probe = backend.start()
+    if not probe.available:
+        raise BackendError(f"the backend {name!r} is not available: {probe.reason}")
+    return backend
+
+
+@functools.cache
+def _discover() -> dict[str, Backend]:
+    backends: dict[str, Backend] = {}
+    for entry in sorted(_entry_points(), key=lambda entry: entry.name):
+        if entry.name in (REFERENCE, AUTOMATIC) or entry.name in backends:
+            _warn(f"the dispatch plugin {entry.value!r} is left out: {entry.name!r} is taken")
+        else:
+            backends[entry.name] = Backend(
+                entry.name, entry.load, functools.partial(_version, entry)
+            )
+    return backends
+
+
+def _entry_points() -> list[EntryPoint]:
+    from importlib.metadata import distributions, entry_points
+
+    try:
+        return list(entry_points(group=PROJECT))
+    except Exception:
+        # One package's damaged metadata must not hide the others' plugins.
+        found: dict[tuple[str, str], EntryPoint] = {}
+        for distribution in distributions():
+            try:
+                for entry in distribution.entry_points.select(group=PROJECT):
+                    found.setdefault((entry.name, entry.value), entry)
+            except Exception as error:
+                _warn(f"the entry points of {distribution.name} are damaged ({cause_of(error)})")
+        return list(found.values())
+
+
+def _version(entry: EntryPoint) -> str:
+    return entry.dist.version if entry.dist else ""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, PluginWarning, stacklevel=2)

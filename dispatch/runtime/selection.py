@@ -1,0 +1,190 @@
+"""Choosing a kernel. `call` and `explain` both use `resolve`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import registry
+from .backends import Backend
+from .errors import BackendError, PluginWarning, cause_of
+from .kernel import Config, Kernel, Launch
+from .registry import REFERENCE
+from .settings import Settings
+from .signature import HOST, Signature
+from .spec import OpSpec
+
+logger = logging.getLogger("dispatch")
+
+
+class Candidate(NamedTuple):
+    """A kernel that was considered, or a backend that had none to offer."""
+
+    backend: str
+    kernel: str
+    reason: str
+    usable: bool = False
+    cost_us: float | None = None
+
+
+class Choice(NamedTuple):
+    """Which kernel a call gets and why. `candidates` say why each of the others lost."""
+
+    backend: str
+    kernel: str
+    reason: str
+    config: Config
+    threads: int
+    signature: Signature
+    candidates: tuple[Candidate, ...]
+
+    def __str__(self) -> str:
+        config = "".join(f" {name}={value}" for name, value in self.config.items())
+        lines = [str(self.signature), f"-> {self.backend}: {self.kernel}{config} ({self.reason})"]
+        lines += [f"   {c.backend}: {c.kernel or '-'}: {c.reason}" for c in self.candidates]
+        return "\n".join(lines)
+
+
+class Offer(NamedTuple):
+    """A kernel that can run a call. `configs` start with its default."""
+
+    backend: str
+    kernel: Kernel
+    cost_us: float
+    configs: tuple[Config, ...]
+
+    def name(self, signature: Signature, config: Config) -> str:
+        variant = self.kernel.variant
+        return variant(signature, config) if variant else self.kernel.name
+
+
+def resolve(spec: OpSpec, signature: Signature, settings: Settings) -> tuple[Offer, Launch, Choice]:
+    """The named backend's kernel, else a preferred one's, else the one estimated fastest."""
+    named = settings.named_backend(spec.name)
+    offers, refusals = gather(spec, signature, settings)
+    if not offers:
+        raise BackendError(_nothing_can_run(signature, named, refusals))
+    preferred = next((b for b in settings.prefer if any(o.backend == b for o in offers)), None)
+    eligible = [offer for offer in offers if preferred in (None, offer.backend)]
+    winner = min(eligible, key=lambda offer: offer.cost_us)
+    if named:
+        reason = "named"
+    elif preferred:
+        reason = "preferred"
+    else:
+        reason = "lowest estimate" if len(offers) > 1 else "the only kernel that can run it"
+
+    def outcome(offer: Offer) -> Candidate:
+        if offer is winner:
+            verdict = f"chosen: {reason}"
+        elif offer in eligible:
+            verdict = f"estimated at {offer.cost_us:.3g} us against {winner.cost_us:.3g} us"
+        else:
+            verdict = f"{preferred} is preferred"
+        name = offer.name(signature, offer.configs[0])
+        return Candidate(offer.backend, name, verdict, True, offer.cost_us)
+
+    launch = Launch(settings.threads, winner.configs[0])
+    choice = Choice(
+        backend=winner.backend,
+        kernel=winner.name(signature, launch.config),
+        reason=reason,
+        config=launch.config,
+        threads=launch.threads,
+        signature=signature,
+        candidates=(*map(outcome, offers), *refusals),
+    )
+    logger.debug("%s", choice)
+    return winner, launch, choice
+
+
+def gather(
+    spec: OpSpec, signature: Signature, settings: Settings
+) -> tuple[list[Offer], list[Candidate]]:
+    """The kernels that may run a call under these settings, and why the others may not."""
+    named = settings.named_backend(spec.name)
+    if named not in (None, REFERENCE):
+        registry.started(str(named), settings.disable)
+    answers: list[Offer | Candidate] = []
+    for name in [named] if named else [*registry.installed(), REFERENCE]:
+        answers += _answers(name, spec, signature, settings)
+    if not named:
+        missing = set(settings.prefer) - {REFERENCE, *registry.installed()}
+        answers += [Candidate(name, "", "preferred, but not installed") for name in sorted(missing)]
+    return (
+        [answer for answer in answers if isinstance(answer, Offer)],
+        [answer for answer in answers if isinstance(answer, Candidate)],
+    )
+
+
+def _answers(
+    name: str, spec: OpSpec, signature: Signature, settings: Settings
+) -> Iterator[Offer | Candidate]:
+    if signature.device not in (HOST, name):
+        yield Candidate(name, "", f"the data is on {signature.device}")
+    elif name == REFERENCE:
+        yield _ask(name, _reference_kernel(spec), signature, settings.threads)
+    elif obstacle := _obstacle(registry.installed()[name], spec, signature, settings):
+        yield Candidate(name, "", obstacle)
+    else:
+        kernels = [
+            kernel for kernel in registry.installed()[name].kernels if kernel.op == spec.name
+        ]
+        yield from (_ask(name, kernel, signature, settings.threads) for kernel in kernels)
+        if not kernels:
+            yield Candidate(name, "", f"it has no kernel for {spec.name}")
+
+
+def _obstacle(backend: Backend, spec: OpSpec, signature: Signature, settings: Settings) -> str:
+    if backend.name in settings.disable:
+        return "turned off by the `disable` setting"
+    backend.load()
+    if backend.is_accelerator and signature.device == HOST:
+        if backend.name not in (settings.named_backend(spec.name), *settings.prefer):
+            return "host data goes to an accelerator only when it is named or preferred"
+        if spec.writes:
+            return f"{spec.name} works in place; move its data with dispatch.to_device first"
+    probe = backend.start()
+    return "" if probe.available else f"not available: {probe.reason}"
+
+
+def _ask(backend: str, kernel: Kernel, signature: Signature, threads: int) -> Offer | Candidate:
+    try:
+        refusal = kernel.refuse(signature, threads)
+        if refusal:
+            return Candidate(backend, kernel.name, str(refusal))
+        cost = float(kernel.cost(signature, threads))
+        configs = tuple(kernel.configs(signature, threads))
+        if math.isnan(cost) or not configs:
+            raise ValueError("its cost is NaN" if configs else "it lists no configuration")
+        offer = Offer(backend, kernel, cost, configs)
+        offer.name(signature, configs[0])
+    except Exception as error:
+        failure = f"it failed to assess the call ({cause_of(error)})"
+        message = f"the kernel {kernel.name!r} of {backend!r} is left out: {failure}"
+        warnings.warn(message, PluginWarning, stacklevel=2)
+        return Candidate(backend, kernel.name, failure)
+    return offer
+
+
+def _reference_kernel(spec: OpSpec) -> Kernel:
+    return Kernel(
+        op=spec.name,
+        name=f"{spec.name}_reference",
+        bind=lambda signature, launch: functools.partial(spec.reference, signature),
+        cost=spec.reference_cost,
+        out="rows" if "out" in inspect.signature(spec.reference).parameters else "never",
+        repeatable=spec.reference_repeatable,
+    )
+
+
+def _nothing_can_run(signature: Signature, named: str | None, refusals: list[Candidate]) -> str:
+    backend = named or signature.device
+    reasons = "; ".join(dict.fromkeys(r.reason for r in refusals if r.backend == backend))
+    advice = "" if signature.device == HOST else "; dispatch.to_host copies data back"
+    return f"the backend {backend!r} cannot run {signature.op}: {reasons}{advice}"

@@ -1,0 +1,171 @@
+"""Settings: their names, their checks, and reading them from the environment and the file."""
+
+from __future__ import annotations
+
+import codecs
+import operator
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .cpus import usable_cpus
+from .errors import ConfigError, suggestion
+from .registry import AUTOMATIC
+
+MAX_THREADS = 1024
+
+
+class Settings(NamedTuple):
+    """The settings in force. `op_backends` holds the file's `[ops.NAME]` choices."""
+
+    backend: str
+    op_backends: Mapping[str, str]
+    prefer: tuple[str, ...]
+    disable: tuple[str, ...]
+    threads: int
+    tuning: str
+    cache_dir: str
+
+    def named_backend(self, op: str) -> str | None:
+        name = self.op_backends.get(op, self.backend)
+        return None if name == AUTOMATIC else name
+
+    def updated(self, changes: Mapping[str, Any]) -> Settings:
+        """These settings under stronger ones, whose `backend` also overrides the per-op ones."""
+        cleared: dict[str, Any] = {"op_backends": {}} if "backend" in changes else {}
+        return self._replace(**{**cleared, **changes})
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError("a backend's name")
+    if len(value.replace(",", " ").split()) != 1:
+        raise ValueError("one backend's name")
+    return value.strip().lower()
+
+
+def _names(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = value.replace(",", " ").replace(";", " ").split()
+    if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
+        raise TypeError("a list of backends' names")
+    return tuple(_name(name) for name in value)
+
+
+def _threads(value: Any) -> int:
+    wanted = f"a whole number from 1 to {MAX_THREADS}"
+    if isinstance(value, str):
+        value = int(value) if value.strip().isdecimal() else 0
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(wanted)
+    if not 1 <= value <= MAX_THREADS:
+        raise ValueError(wanted)
+    return operator.index(value)
+
+
+def _tuning(value: object) -> str:
+    word = str(value).strip().lower()
+    if word not in ("stored", "off"):
+        raise ValueError("'stored' or 'off'")
+    return word
+
+
+def _folder(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise TypeError("a folder's path")
+    return os.path.abspath(os.path.expanduser(value))
+
+
+_SETTINGS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "backend": ("DISPATCH_BACKEND", _name),
+    "prefer": ("DISPATCH_PREFER", _names),
+    "disable": ("DISPATCH_DISABLE", _names),
+    "threads": ("DISPATCH_NUM_THREADS", _threads),
+    "tuning": ("DISPATCH_TUNING", _tuning),
+    "cache_dir": ("DISPATCH_CACHE_DIR", _folder),
+}
+
+
+def checked(setting: str, value: object) -> Any:
+    """A setting's value in its normal form, or a TypeError or ValueError."""
+    try:
+        return _SETTINGS[setting][1](value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{setting} must be {error}, not {value!r}") from None
+
+
+def config_path() -> Path:
+    import platformdirs
+
+    named = os.environ.get("DISPATCH_CONFIG")
+    if named:
+        return Path(named).expanduser()
+    return platformdirs.user_config_path("dispatch", appauthor=False) / "dispatch.toml"
+
+
+def load_settings() -> Settings:
+    """The defaults, under the file, under the environment."""
+    import platformdirs
+
+    defaults = Settings(
+        backend=AUTOMATIC,
+        op_backends={},
+        prefer=(),
+        disable=(),
+        threads=min(usable_cpus(), MAX_THREADS),
+        tuning="stored",
+        cache_dir=platformdirs.user_cache_dir("dispatch", appauthor=False),
+    )
+    from_environment = {
+        setting: _checked_from(variable, setting, os.environ[variable])
+        for setting, (variable, _) in _SETTINGS.items()
+        if os.environ.get(variable, "").strip()
+    }
+    return defaults.updated(_from_file(config_path())).updated(from_environment)
+
+
+def _checked_from(source: object, setting: str, value: object) -> Any:
+    if setting not in _SETTINGS:
+        hint = suggestion(setting, [*_SETTINGS, "ops"])
+        raise ConfigError(f"{source}: there is no setting {setting!r}; {hint}")
+    try:
+        return checked(setting, value)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    document = _read_toml(path)
+    per_op = document.pop("ops", {})
+    if isinstance(document.get("cache_dir"), str) and document["cache_dir"]:
+        document["cache_dir"] = path.parent / os.path.expanduser(document["cache_dir"])
+    changes = {name: _checked_from(path, name, value) for name, value in document.items()}
+    if not isinstance(per_op, dict):
+        raise ConfigError(f"{path}: ops must hold tables such as [ops.embedding_bag]")
+    changes["op_backends"] = {}
+    for op, section in per_op.items():
+        if not isinstance(section, dict) or set(section) != {"backend"}:
+            raise ConfigError(f"{path}: [ops.{op}] must hold `backend` alone, not {section!r}")
+        source = f"{path}: [ops.{op}]"
+        changes["op_backends"][op] = _checked_from(source, "backend", section["backend"])
+    return changes
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    # The default file is optional, even under a home that this user cannot enter.
+    if not os.environ.get("DISPATCH_CONFIG") and not os.path.exists(path):
+        return {}
+    import tomli
+
+    try:
+        content = path.read_bytes()
+        # Windows editors and shells write UTF-16, or UTF-8 behind a byte order mark.
+        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomli.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot read the config file: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None

@@ -1,0 +1,128 @@
+"""The op spec: all that the dispatcher, the kit and the commands know about an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .signature import Signature
+
+Operands = tuple[Any, ...]
+Prepared = tuple[Hashable, Operands]
+
+
+class Arguments:
+    """The arguments of one call, as a user would write them."""
+
+    __slots__ = ("args", "kwargs")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.args = args
+        self.kwargs = kwargs
+
+
+class Work(NamedTuple):
+    """What a call has to move and compute."""
+
+    bytes: int
+    flops: int = 0
+
+
+class Expected(NamedTuple):
+    """The true value of a result and how far each element may be from it (None: same bytes)."""
+
+    value: Any
+    tolerance: Any = None
+
+
+class Case(NamedTuple):
+    """A conformance case. The kit also reruns it misaligned, strided, threaded and with `out`.
+
+    `raises` and `warns` name the outcome and `match` a pattern for its message. `result` is a
+    literal answer, for cases that should not rest on the reference. A backend may decline an
+    `optional` case. One marked `as_is` is never copied: its arrays are huge, or alias each other.
+    """
+
+    name: str
+    arguments: Arguments
+    result: Any = None
+    raises: type[Exception] | None = None
+    warns: type[Warning] | None = None
+    match: str = ""
+    optional: bool = False
+    as_is: bool = False
+
+
+class Workload(NamedTuple):
+    """A typical call to time. `make` returns batches to rotate through, to defeat the cache."""
+
+    name: str
+    make: Callable[[np.random.Generator], Sequence[Arguments]]
+
+
+def _key_is_signature(key: Any) -> Signature:
+    if not isinstance(key, Signature):
+        raise TypeError(f"an op without `describe` must use a Signature as its key, not {key!r}")
+    return key
+
+
+def _slower_than_any_kernel(signature: Signature, threads: int) -> float:
+    return float("inf")
+
+
+def _no_cases(rng: np.random.Generator, full: bool) -> Iterable[Case]:
+    return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpSpec:
+    """An op.
+
+    prepare: a plain function with the op's public parameters. It checks and converts them and
+        returns `(key, operands)`. It runs on every call.
+    describe: turns a key into a `Signature`. Not needed if the key is one.
+    reference: `(signature, *operands)`, in NumPy. If it has an `out` parameter, it is given
+        outputs whose rows are contiguous.
+    reference_cost: `(signature, threads)` to estimated microseconds.
+    reference_repeatable: whether the reference gives the same bits for every layout.
+    result: `(signature, *operands)` to `(shape, dtype)`. With it the op accepts `out=`, which
+        the dispatcher checks; `prepare` never receives it.
+    diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the
+        error for the user, or returns operands to try again with, or None if it finds no fault.
+    expected: `(signature, *operands)` to `Expected`. Without it, kernels must return the
+        reference's bytes. For an op that writes, it describes their arrays afterwards.
+    work: `(signature, *operands)` to `Work`.
+    writes: the parameters that the op changes in place.
+    cases: `(rng, full)` to conformance cases; small ones only unless `full`.
+    workloads: calls to time. The first is cheap to make.
+    """
+
+    name: str
+    prepare: Callable[..., Prepared]
+    reference: Callable[..., Any]
+    describe: Callable[[Any], Signature] = _key_is_signature
+    reference_cost: Callable[[Signature, int], float] = _slower_than_any_kernel
+    reference_repeatable: bool = True
+    result: Callable[..., tuple[tuple[int, ...], Any]] | None = None
+    diagnose: Callable[..., Operands | None] | None = None
+    expected: Callable[..., Expected] | None = None
+    work: Callable[..., Work] | None = None
+    writes: tuple[str, ...] = ()
+    cases: Callable[[np.random.Generator, bool], Iterable[Case]] = _no_cases
+    workloads: Sequence[Workload] = ()
+
+    def __post_init__(self) -> None:
+        if not self.name.isidentifier():
+            raise ValueError(f"an op's name must be an identifier, not {self.name!r}")
+        if not isinstance(self.prepare, FunctionType):
+            raise TypeError(f"{self.name}: prepare must be a plain function")
+
+    def examine(self, arguments: Arguments) -> tuple[Signature, Operands]:
+        """Check a call's arguments and return its signature and operands. Runs no kernel."""
+        kwargs = {name: value for name, value in arguments.kwargs.items() if name != "out"}
+        key, operands = self.prepare(*arguments.args, **kwargs)
+        return self.describe(key), operands

@@ -1,0 +1,1 @@
+"""Tables, their packed formats and their files."""
