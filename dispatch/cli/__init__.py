@@ -1,0 +1,30 @@
+"""The `dispatch` command."""
+
+from typing import Any
+
+import click
+
+from .._version import __version__
+from ..runtime.errors import BackendError, ConfigError, UnknownOpError
+from .bench import bench
+from .check import check
+from .info import info
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BackendError, ConfigError, UnknownOpError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Fast kernels for embedding models, with pluggable hardware backends."""
+
+
+main.add_command(bench)
+main.add_command(check)
+main.add_command(info)
