@@ -1,0 +1,28 @@
+"""The Python half of a CPU plugin. The build installs it as `dispatch_<backend>`."""
+
+import importlib
+import platform
+
+from dispatch.plugin import Kernel, Probe, hookimpl
+
+PLUGIN_API = 1
+DEVICE_KIND = "cpu"
+
+
+@hookimpl
+def dispatch_probe() -> Probe:
+    features = importlib.import_module("._probe", __name__).features()
+    present = tuple(name for name, is_present, _ in features if is_present)
+    missing = [name for name, is_present, is_required in features if is_required and not is_present]
+    reason = f"this CPU lacks {', '.join(missing)}" if missing else ""
+    return Probe(not missing, reason, f"{platform.machine()} CPU", present)
+
+
+@hookimpl
+def dispatch_kernels(probe: Probe) -> list[Kernel]:
+    # These load ISA code, so they must wait for the probe.
+    from .kernels import all_kernels
+    from .threads import show_pool_to_threadpoolctl
+
+    show_pool_to_threadpoolctl()
+    return all_kernels(probe.features)

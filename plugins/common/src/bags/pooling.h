@@ -1,0 +1,37 @@
+// Pooling bags over one table, at any width and with any option.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bags/tile.h"
+
+namespace dispatch {
+
+enum class Mode { kSum, kMean, kMax };
+Mode mode_named(const std::string& name);
+
+struct Pooling {
+  Mode mode = Mode::kSum;
+  int prefetch = 0;
+  bool l2_normalize = false;
+  bool skip = false;  // Drop an index outside the table instead of failing.
+  int64_t padding = -1;
+  const void* positional = nullptr;
+  int64_t positional_count = 0;
+};
+
+// Writes bag `first` to `out.row(0)`, and so on. Throws InvalidInput.
+void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,
+               int64_t last, Output<float> out);
+
+// Throws InvalidInput unless the bags start at 0 and end with the indices.
+void check_ends(const Bags& bags, int64_t count);
+
+// Boundaries that cut [0, count) into `parts` ranges with about as many look-ups each.
+std::vector<int64_t> split_by_lookups(const Bags& bags, int64_t count, int64_t parts);
+
+// A rough time on one thread.
+double pooling_nanoseconds(const Rows& rows, int64_t lookups, int64_t bags);
+
+}  // namespace dispatch

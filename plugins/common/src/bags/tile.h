@@ -1,0 +1,52 @@
+// A tile kernel pools some columns of some bags, with all its sums in registers.
+#pragma once
+
+#include "rows/storage.h"
+
+namespace dispatch {
+
+enum class Reduce { kSum, kWeighted, kMax };
+constexpr int kReduceCount = 3;
+
+// How a tile ends: on a cache line in every row, on a whole vector, on one that may overlap its
+// neighbour, or within a row's only vector.
+enum class Edge { kLine, kWhole, kOverlap, kShort };
+
+struct Bags {
+  Integers indices;
+  Integers offsets;  // Each bag's start. The entry after the last bag may be missing.
+  const void* weights;
+
+  DISPATCH_INLINE int64_t edge(int64_t bag) const {
+    return bag < offsets.count ? offsets[bag] : indices.count;
+  }
+  DISPATCH_INLINE bool holds(int64_t begin, int64_t end) const {
+    return begin >= 0 && begin <= end && end <= indices.count;
+  }
+};
+
+struct Tile {
+  Rows rows;        // Narrowed to the tile's columns.
+  LastVector last;  // From the tile's first column. It may lie in the previous tile.
+  int prefetch;     // How many look-ups ahead; 0 for none.
+  bool mean;
+};
+
+// Writes bag `first` to `out.row(0)`, and so on. False on a bad index or offset.
+using TileKernel = bool (*)(const Tile& tile, const Bags& bags, int64_t first, int64_t last,
+                            Output<float> out);
+
+constexpr int kMaxTileVectors = 24;
+
+// One storage, index type and reduction at each width. generate_kernels.py writes these.
+struct TileFamily {
+  int max_vectors;
+  TileKernel short_row;
+  TileKernel line[kMaxTileVectors + 1];
+  TileKernel whole[kMaxTileVectors + 1];
+  TileKernel overlap[kMaxTileVectors + 1];
+};
+
+const TileFamily& tile_family(Storage storage, bool wide_indices, Reduce reduce);
+
+}  // namespace dispatch

@@ -1,0 +1,39 @@
+#include "runtime/parallel.h"
+
+namespace dispatch {
+namespace {
+
+// One add to an element, which memory bounds before threads or vectors could help.
+template <class Length>
+void running_sums(const void* lengths, int64_t count, int64_t* offsets) {
+  uint64_t total = 0, signs = 0;
+  offsets[0] = 0;
+#pragma GCC unroll 4
+  for (int64_t position = 0; position < count; ++position) {
+    const uint64_t length = int64_t{read_once<Length>(lengths, position)};
+    total += length;
+    signs |= length | total;
+    offsets[position + 1] = static_cast<int64_t>(total);
+  }
+  if (signs >> 63) throw InvalidInput{};
+}
+
+class LengthsToOffsets : public Runner {
+ public:
+  explicit LengthsToOffsets(Value) {}
+
+  void run(Call& call) const override {
+    const Integers lengths = call[0].integers();
+    auto* offsets =
+        reinterpret_cast<int64_t*>(call.result(Dtype::kInt64, {lengths.count + 1}).data);
+    const auto scan = lengths.wide ? running_sums<int64_t> : running_sums<int32_t>;
+    Schedule(1, 0.5 * lengths.count).run(1, [&](int64_t) {
+      scan(lengths.data, lengths.count, offsets);
+    });
+  }
+};
+
+[[maybe_unused]] const bool registered = register_runner<LengthsToOffsets>("lengths_to_offsets");
+
+}  // namespace
+}  // namespace dispatch

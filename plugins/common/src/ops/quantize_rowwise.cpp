@@ -1,0 +1,187 @@
+// Rows go eight at a time, so that their scales and biases are computed as one vector.
+#include <algorithm>
+
+#include "encode.h"
+#include "rows/table_format.h"
+#include "rows/vectors.h"
+#include "runtime/parallel.h"
+
+namespace dispatch {
+namespace {
+
+using simd::Floats;
+
+constexpr int64_t kPrefetchBytes = 4096;
+
+// One lane to a row. `x - bias` times `inverse` is a code.
+struct RowParams {
+  float scale[kLanes];
+  float bias[kLanes];
+  float inverse[kLanes];
+};
+
+template <int Bits>
+RowParams params_of(Floats low, Floats high) {
+  const Floats top = simd::splat((1 << Bits) - 1), one = simd::splat(1);
+  // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
+  low = simd::add(low, simd::zero());
+  high = simd::add(high, simd::zero());
+  const Floats bias = Bits == 8 ? low : simd::round_to_half(low);
+  const Floats range = simd::sub(high, bias);
+  Floats scale = simd::div(range, top), inverse;
+  if constexpr (Bits == 8) {
+    inverse = simd::div(top, simd::add(range, simd::splat(1e-8f)));
+  } else {
+    scale = simd::round_to_half(scale);
+    scale = simd::select(simd::equal(scale, simd::zero()), one, scale);
+    inverse = simd::div(one, scale);
+  }
+  // An infinite bias makes the scale infinite or NaN too.
+  if (simd::any(simd::is_nan(simd::sub(scale, scale)))) throw InvalidInput{};
+  RowParams params;
+  simd::store(params.scale, scale);
+  simd::store(params.bias, bias);
+  simd::store(params.inverse, inverse);
+  return params;
+}
+
+template <Storage S, int Bits>
+class RowQuantizer {
+ public:
+  explicit RowQuantizer(const Rows& rows)
+      : rows_(rows),
+        last_(S, rows.dim),
+        ahead_(rows.stride *
+               ceil_div(kPrefetchBytes, std::max<int64_t>(1, value_bytes(S, rows.dim)))) {}
+
+  void run(int64_t first, int64_t last, Output<uint8_t> out) const {
+    const int64_t code_bytes = ceil_div(rows_.dim * Bits, 8);
+    for (int64_t block = first; block < last; block += kLanes) {
+      const int count = static_cast<int>(std::min<int64_t>(kLanes, last - block));
+      Floats lows[kLanes], highs[kLanes];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        lows[lane] = highs[lane] = simd::zero();
+        if (lane < count && rows_.dim) find_range(row(block + lane), lows[lane], highs[lane]);
+      }
+      const RowParams params = params_of<Bits>(simd::min_of_each(lows), simd::max_of_each(highs));
+      for (int lane = 0; lane < count; ++lane) {
+        uint8_t* target = out.row(block + lane);
+        encode(row(block + lane), params.bias[lane], params.inverse[lane], target);
+        if constexpr (Bits == 8) {
+          write(target + code_bytes, params.scale[lane]);
+          write(target + code_bytes + 4, params.bias[lane]);
+        } else {
+          write(target + code_bytes, simd::half_bits(params.scale[lane]));
+          write(target + code_bytes + 2, simd::half_bits(params.bias[lane]));
+        }
+      }
+    }
+  }
+
+ private:
+  using Codec = simd::Decoder<S>;
+  static constexpr int kStep = 4;  // Vectors to a turn of the wide loops.
+
+  const uint8_t* row(int64_t index) const { return rows_.values + index * rows_.stride; }
+  static DISPATCH_INLINE Floats at(const uint8_t* source, int64_t column) {
+    return Codec::one(source + column * (bits_of(S) / 8));
+  }
+
+  DISPATCH_INLINE void find_range(const uint8_t* source, Floats& low, Floats& high) const {
+    low = decode_last<S>(source, last_);
+    if (last_.lanes < kLanes) {
+      low = simd::select(simd::first_lanes(last_.lanes), low, simd::splat(simd::first(low)));
+    }
+    high = low;
+    simd::Mask has_nan = simd::is_nan(low);
+    const auto take = [&](Floats a, Floats b) DISPATCH_LAMBDA {
+      low = simd::min(low, simd::min(a, b));
+      high = simd::max(high, simd::max(a, b));
+      has_nan = simd::either(has_nan, simd::is_either_nan(a, b));
+    };
+    int64_t column = 0;
+    for (; column + 2 * kLanes <= rows_.dim; column += 2 * kLanes) {
+      take(at(source, column), at(source, column + kLanes));
+    }
+    if (column < last_.column) take(at(source, column), low);
+    if (unlikely(simd::any(has_nan))) throw InvalidInput{};
+  }
+
+  DISPATCH_INLINE void encode(const uint8_t* source, float row_bias, float row_inverse,
+                              uint8_t* target) const {
+    const Floats bias = simd::splat(row_bias), inverse = simd::splat(row_inverse);
+    const auto codes = [&](Floats values) DISPATCH_LAMBDA {
+      const Floats scaled = simd::mul(simd::sub(values, bias), inverse);
+      // Packing saturates at 0 and 255, which is all the clamping that 8 bits need.
+      return simd::round_to_int(Bits == 8 ? scaled
+                                          : simd::min(scaled, simd::splat((1 << Bits) - 1)));
+    };
+    const int64_t dim = rows_.dim;
+    int64_t column = 0;
+    for (; column + kStep * kLanes <= dim; column += kStep * kLanes) {
+      const uintptr_t next =
+          reinterpret_cast<uintptr_t>(source) + column * (bits_of(S) / 8) + ahead_;
+      unroll<kStep * vector_bytes(S) / kCacheLine>(
+          [&](int line) DISPATCH_LAMBDA { prefetch(next + line * kCacheLine); });
+      simd::store_codes<Bits>(
+          target + column * Bits / 8, codes(at(source, column)), codes(at(source, column + kLanes)),
+          codes(at(source, column + 2 * kLanes)), codes(at(source, column + 3 * kLanes)));
+    }
+    for (; column + kLanes <= dim; column += kLanes) {
+      const uint64_t packed = simd::pack_codes<Bits>(codes(at(source, column)));
+      std::memcpy(target + column * Bits / 8, &packed, Bits);
+    }
+    if (const int lanes = static_cast<int>(dim - column)) {
+      const Floats values =
+          Codec::partial(source + column * (bits_of(S) / 8), lanes * bits_of(S) / 8);
+      const uint64_t packed =
+          simd::pack_codes<Bits>(codes(values)) & ((uint64_t{1} << lanes * Bits) - 1);
+      copy_short(target + column * Bits / 8, &packed, (lanes * Bits + 7) / 8);
+    }
+  }
+
+  const Rows rows_;
+  const LastVector last_;
+  const int64_t ahead_;
+};
+
+template <Storage S>
+void quantize_rows(const Rows& rows, int bits, int64_t first, int64_t last, Output<uint8_t> out) {
+  if constexpr (!is_quantized(S)) {
+    if (bits == 8) RowQuantizer<S, 8>(rows).run(first, last, out);
+    if (bits == 4) RowQuantizer<S, 4>(rows).run(first, last, out);
+    if (bits == 2) RowQuantizer<S, 2>(rows).run(first, last, out);
+  }
+}
+
+class QuantizeRowwise : public Runner {
+ public:
+  explicit QuantizeRowwise(Value settings)
+      : format_(settings.at("dtype").text(), "plain", settings.at("dim").integer()),
+        bits_(settings.at("bits").integer()),
+        threads_(settings.at("threads").integer()) {
+    require(!is_quantized(format_.storage()), "float rows");
+    require(bits_ == 8 || bits_ == 4 || bits_ == 2, "8, 4 or 2 bits");
+  }
+
+  void run(Call& call) const override {
+    const Rows rows = format_.rows_of_array(call[0]);
+    const int64_t width = ceil_div(rows.dim * bits_, 8) + (bits_ == 8 ? 8 : 4);
+    const auto out = call.matrix_result<uint8_t>(Dtype::kUint8, rows.count, width);
+    const Schedule schedule(threads_, rows.count * (4 + 0.12 * rows.dim));
+    schedule.run_ranges(rows.count, kLanes, [&](int64_t first, int64_t last) {
+      with_storage(rows.storage,
+                   [&](auto storage) { quantize_rows<storage()>(rows, bits_, first, last, out); });
+    });
+  }
+
+ private:
+  TableFormat format_;
+  int bits_;
+  int threads_;
+};
+
+[[maybe_unused]] const bool registered = register_runner<QuantizeRowwise>("quantize_rowwise");
+
+}  // namespace
+}  // namespace dispatch

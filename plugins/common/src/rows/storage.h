@@ -1,0 +1,79 @@
+// How a table's rows are stored.
+#pragma once
+
+#include "runtime/basics.h"
+
+namespace dispatch {
+
+// Quantized storages name the type of their scale and bias where there is a choice.
+// Only kU8Split keeps them outside the row.
+enum class Storage { kF32, kF16, kBF16, kU8F32, kU8F16, kU8Split, kU4, kU2 };
+constexpr int kStorageCount = 8;
+
+// Kernels work on vectors of this many values, on every ISA.
+constexpr int kLanes = 8;
+
+constexpr bool is_quantized(Storage storage) { return storage >= Storage::kU8F32; }
+
+constexpr int bits_of(Storage storage) {
+  constexpr int kBits[kStorageCount] = {32, 16, 16, 8, 8, 8, 4, 2};
+  return kBits[static_cast<int>(storage)];
+}
+
+constexpr int vector_bytes(Storage storage) { return bits_of(storage) * kLanes / 8; }
+constexpr int64_t value_bytes(Storage storage, int64_t dim) {
+  return (dim * bits_of(storage) + 7) / 8;
+}
+constexpr int param_bytes(Storage storage) {
+  if (storage == Storage::kU8F32 || storage == Storage::kU8Split) return 8;
+  return is_quantized(storage) ? 4 : 0;
+}
+
+// Where a row's last vector lies. A row that is not a whole number of vectors ends with one that
+// overlaps its neighbour, so nothing is masked and nothing past the row is read.
+struct LastVector {
+  int64_t offset;  // In bytes.
+  int64_t column;
+  int lanes;  // How many of its values exist.
+  int bytes;  // Fewer than a vector's only if the whole row is that short.
+
+  constexpr LastVector(Storage storage, int64_t dim) : offset(0), column(0), lanes(0), bytes(0) {
+    const int64_t total = value_bytes(storage, dim);
+    bytes = static_cast<int>(total < vector_bytes(storage) ? total : vector_bytes(storage));
+    offset = total - bytes;
+    column = offset * 8 >> __builtin_ctz(bits_of(storage));
+    lanes = static_cast<int>(dim - column);
+  }
+};
+
+// A table of any layout. Row r has its values at `values + r * stride` and, if it is quantized,
+// its scale and then its bias at `params + r * params_stride`.
+struct Rows {
+  Storage storage;
+  int64_t count;
+  int64_t dim;
+  const uint8_t* values;
+  int64_t stride;
+  const uint8_t* params;
+  int64_t params_stride;
+};
+
+// From a row's values to its scale and bias. In most storages that is the same for every row,
+// which saves a multiplication.
+template <Storage S>
+DISPATCH_INLINE uintptr_t params_offset(const Rows& rows, uint64_t index) {
+  const uintptr_t first =
+      reinterpret_cast<uintptr_t>(rows.params) - reinterpret_cast<uintptr_t>(rows.values);
+  return S == Storage::kU8Split ? first + index * (rows.params_stride - rows.stride) : first;
+}
+
+// Calls body(constant) with `storage` as a compile-time constant.
+template <class Body>
+DISPATCH_INLINE void with_storage(Storage storage, Body&& body) {
+  unroll<kStorageCount>([&](auto index) DISPATCH_LAMBDA {
+    constexpr auto kCandidate = static_cast<Storage>(decltype(index)::value);
+    if (storage == kCandidate) body(std::integral_constant<Storage, kCandidate>{});
+  });
+}
+
+}  // namespace dispatch

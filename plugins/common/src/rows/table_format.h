@@ -1,0 +1,34 @@
+// From a `dispatch.Table` to Rows.
+#pragma once
+
+#include <string>
+
+#include "rows/storage.h"
+#include "runtime/binding.h"
+
+namespace dispatch {
+
+class TableFormat {
+ public:
+  TableFormat(const std::string& dtype, const std::string& layout, int64_t dim);
+  // From a signature's "dtype", "layout" and "dim".
+  explicit TableFormat(Value settings)
+      : TableFormat(settings.at("dtype").text(), settings.at("layout").text(),
+                    settings.at("dim").integer()) {}
+
+  Rows rows_of_table(Value table) const;
+  // For a format whose rows are all in one array.
+  Rows rows_of_array(Value data) const;
+
+  Storage storage() const { return storage_; }
+  int64_t dim() const { return dim_; }
+
+ private:
+  Storage storage_;
+  int64_t dim_;
+  int64_t values_offset_ = 0;
+  int64_t params_offset_ = 0;
+  int64_t row_bytes_;
+};
+
+}  // namespace dispatch

@@ -1,0 +1,80 @@
+// Walking a row in vectors, over the ISA's decoders.
+#pragma once
+
+#include "decode.h"
+#include "rows/storage.h"
+
+namespace dispatch {
+
+// Calls use(position, vector) for `Count` adjacent vectors, decoding whole runs where they fit.
+// A run's vectors have their lanes in the decoder's own order, which `in_lane_order` undoes.
+template <Storage S, int Count, class Use>
+DISPATCH_INLINE void decode_vectors(const uint8_t* source, Use&& use) {
+  using Codec = simd::Decoder<S>;
+  constexpr int kInRuns = Count / Codec::kRun * Codec::kRun;
+  unroll<Count / Codec::kRun>([&](auto run) DISPATCH_LAMBDA {
+    constexpr int kFirst = decltype(run)::value * Codec::kRun;
+    Codec::run(source + kFirst * vector_bytes(S),
+               [&](auto step, simd::Floats vector) DISPATCH_LAMBDA {
+                 use(std::integral_constant<int, kFirst + decltype(step)::value>{}, vector);
+               });
+  });
+  unroll<Count - kInRuns>([&](auto step) DISPATCH_LAMBDA {
+    constexpr int kPosition = kInRuns + decltype(step)::value;
+    use(std::integral_constant<int, kPosition>{}, Codec::one(source + kPosition * vector_bytes(S)));
+  });
+}
+
+// For the vector that `decode_vectors<S, Count>` gave at `position`, or a lane-wise sum of such.
+template <Storage S, int Count>
+DISPATCH_INLINE simd::Floats in_lane_order(int position, simd::Floats vector) {
+  using Codec = simd::Decoder<S>;
+  return position < Count / Codec::kRun * Codec::kRun ? Codec::in_lane_order(vector) : vector;
+}
+
+template <Storage S>
+DISPATCH_INLINE simd::Floats decode_last(const uint8_t* row, const LastVector& last) {
+  using Codec = simd::Decoder<S>;
+  if (last.bytes == vector_bytes(S)) return Codec::one(row + last.offset);
+  return Codec::partial(row, last.bytes);
+}
+
+DISPATCH_INLINE void store_lanes(float* target, simd::Floats vector, int lanes) {
+  if (lanes == kLanes) return simd::store(target, vector);
+  float spilled[kLanes];
+  simd::store(spilled, vector);
+  copy_short(target, spilled, lanes * 4);
+}
+
+// Writes one row's values as float32. The table must have at least one column.
+template <Storage S>
+DISPATCH_INLINE void decode_row(const Rows& rows, const LastVector& last, int64_t index,
+                                float* out) {
+  constexpr int kRun = simd::Decoder<S>::kRun;
+  const uint8_t* row = rows.values + index * rows.stride;
+  simd::Floats scale = simd::zero(), bias = simd::zero();
+  if constexpr (is_quantized(S)) {
+    const auto params = simd::Affine<S>::load(rows.params + index * rows.params_stride);
+    scale = params.scale();
+    bias = params.bias();
+  }
+  const auto value = [&](simd::Floats stored) DISPATCH_LAMBDA {
+    return is_quantized(S) ? simd::fma(stored, scale, bias) : stored;
+  };
+  const uint8_t* source = row;
+  int64_t column = 0;
+  for (; column + kRun * kLanes <= rows.dim;
+       column += kRun * kLanes, source += kRun * vector_bytes(S)) {
+    decode_vectors<S, kRun>(source, [&](int position, simd::Floats stored) DISPATCH_LAMBDA {
+      simd::store(out + column + position * kLanes,
+                  value(in_lane_order<S, kRun>(position, stored)));
+    });
+  }
+  if (column == rows.dim) return;
+  for (; column < last.column; column += kLanes, source += vector_bytes(S)) {
+    simd::store(out + column, value(simd::Decoder<S>::one(source)));
+  }
+  store_lanes(out + last.column, value(decode_last<S>(row, last)), last.lanes);
+}
+
+}  // namespace dispatch
