@@ -1,0 +1,88 @@
+# `make demo` and `make test` need Python 3.11 or later, make and a C++ compiler.
+# STRICT=1 turns skipped backends and compiler warnings into failures, as in CI.
+
+PYTHON ?= python3
+VENV ?= .venv
+STRICT ?=
+
+BIN := $(abspath $(VENV))/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+STAMPS := $(VENV)/stamps
+MACHINE := $(patsubst arm64,aarch64,$(shell uname -m))
+CPU_BACKEND_x86_64 := avx2
+CPU_BACKEND_aarch64 := neon
+CPU_BACKEND := $(notdir $(wildcard plugins/$(or $(CPU_BACKEND_$(MACHINE)),none)))
+WERROR := -Ccmake.define.DISPATCH_WERROR=$(if $(STRICT),ON,OFF)
+
+export PATH := $(BIN):$(PATH)
+export DISPATCH_TEST_STRICT := $(STRICT)
+
+files_under = $(shell find $(1) -type f -not -path '*/tests/*' -not -path '*/__pycache__/*')
+
+# The included files add to these.
+APT_PACKAGES := g++ git qemu-user
+TEST_NEEDS := $(STAMPS)/extra-test
+CI_TARGETS :=
+
+.DEFAULT_GOAL := demo
+.PHONY: apt-packages bench ci clean demo format install lint peers test
+
+include $(sort $(wildcard plugins/*/targets.mk examples/*/targets.mk tools/*.mk))
+
+demo: install
+	$(BIN)/dispatch info
+	$(BIN)/python examples/quickstart.py
+
+test: install $(TEST_NEEDS)
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: install peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(STAMPS)/core $(CPU_BACKEND:%=$(STAMPS)/cpu-%)
+
+peers: $(STAMPS)/peers
+
+NATIVE_SOURCES = $(shell git ls-files -co --exclude-standard '*.c' '*.cpp' '*.h' '*.cl' '*.cu' '*.cuh')
+
+lint: $(STAMPS)/extra-lint $(TEST_NEEDS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: $(STAMPS)/extra-lint
+	$(BIN)/ruff check --quiet --fix-only .
+	$(BIN)/ruff format --quiet .
+	@$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+# What CI runs beyond `make lint` and `make test`.
+ci: demo $(CI_TARGETS)
+
+apt-packages:
+	@echo $(sort $(APT_PACKAGES))
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(STAMPS)/core: pyproject.toml | $(BIN)/python
+	$(PIP) --editable .
+	@mkdir -p $(@D) && touch $@
+
+.PRECIOUS: $(STAMPS)/extra-%
+$(STAMPS)/extra-%: $(STAMPS)/core
+	$(PIP) --editable '.[$*]'
+	@touch $@
+
+# Without isolation the build folder stays valid, so a rebuild compiles only what changed.
+$(STAMPS)/cpu-%: $(STAMPS)/extra-build $(call files_under,plugins/common $(CPU_BACKEND:%=plugins/%))
+	$(PIP) --no-build-isolation -Cbuild-dir=$(abspath build/$*) $(WERROR) ./plugins/$*
+	@touch $@
+
+$(STAMPS)/peers: benchmarks/peers.txt | $(STAMPS)/core
+	$(PIP) --requirement $<
+	$(PIP) --no-deps fbgemm-gpu-cpu==1.8.0
+	@touch $@

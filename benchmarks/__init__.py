@@ -1,0 +1,1 @@
+"""Races against PyTorch, FBGEMM and others. Run `python -m benchmarks --help`."""

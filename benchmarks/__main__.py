@@ -1,0 +1,120 @@
+"""`python -m benchmarks`: run the suites and print Markdown tables."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import dispatch
+from dispatch.cli.output import duration
+from dispatch.diagnostics.hardware import cpu_features, cpu_name
+
+from . import suites
+from .harness import Cost, Outcome, run_row
+
+SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+PEERS_ON_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+RACE_COLUMNS = (
+    "workload",
+    "threads",
+    "ours",
+    "fastest peer",
+    "ratio",
+    "spread",
+    "target",
+    "of limit",
+)
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(SUITES))
+@click.option("-k", "pattern", default="", help="Only the rows whose name matches this pattern.")
+@click.option("--threads", type=click.IntRange(1), help="One thread count. Default: 1 and all.")
+@click.option(
+    "--json", "path", type=click.Path(path_type=Path), help="Also write the figures here."
+)
+def main(names: tuple[str, ...], pattern: str, threads: int | None, path: Path | None) -> None:
+    """Race dispatch against its peers. A ratio is the fastest peer's time over ours."""
+    counts = [threads] if threads else sorted({1, dispatch.get_num_threads()})
+    is_held = PEERS_ON_AVX2.items() <= os.environ.items()
+    click.echo(f"{cpu_name()}; peers {'held to AVX2' if is_held else 'as they come'}")
+    with dispatch.using(tuning="off"):
+        figures = {name: _run_suite(name, pattern, counts) for name in names or SUITES}
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"cpu": cpu_name(), "suites": figures}, indent=1))
+    if cpu_features().get("AVX512F") and not is_held:
+        # The targets apply to this second run. Peers read these variables as they load.
+        command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]
+        sys.exit(subprocess.run(command, env={**os.environ, **PEERS_ON_AVX2}).returncode)
+
+
+def _run_suite(name: str, pattern: str, counts: list[int]) -> list[dict[str, Any]]:
+    click.echo(f"\n### {name}\n")
+    try:
+        suite = importlib.import_module(f"{suites.__name__}.{name}")
+    except ModuleNotFoundError as error:
+        click.echo(f"Skipped: {error.name} is not installed; `make peers` installs the peers.")
+        return []
+    figures = []
+    if hasattr(suite, "rows"):
+        _print_header(*RACE_COLUMNS)
+        for row in suite.rows():
+            for threads in counts if re.search(pattern, row.name) else ():
+                outcome = run_row(row, threads)
+                _print_outcome(outcome)
+                figures.append(outcome._asdict())
+    if hasattr(suite, "costs") and not pattern:
+        _print_header("cost", "measured", "budget")
+        for cost in suite.costs():
+            _print_cost(cost)
+            figures.append(cost._asdict())
+    return figures
+
+
+def _print_outcome(outcome: Outcome) -> None:
+    _print_cells(
+        outcome.name,
+        outcome.threads,
+        duration(outcome.seconds),
+        f"{duration(outcome.peer_seconds)} {outcome.peer}",
+        f"{outcome.ratio:.2f}",
+        f"{outcome.spread:.0%}",
+        f"{outcome.target:g}{'' if outcome.holds else ' MISSED'}",
+        f"{outcome.of_limit:.0%}" if outcome.of_limit else "",
+    )
+
+
+def _print_cost(cost: Cost) -> None:
+    verdict = "" if cost.value <= cost.budget else " MISSED"
+    _print_cells(
+        cost.name, f"{cost.value:.3g} {cost.unit}", f"{cost.budget:g} {cost.unit}{verdict}"
+    )
+
+
+def _print_header(*names: str) -> None:
+    _print_cells(*names)
+    click.echo("|---" * len(names) + "|")
+
+
+def _print_cells(*cells: object) -> None:
+    click.echo(f"| {' | '.join(map(str, cells))} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""A benchmark row, and racing one."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import threadpoolctl
+
+import dispatch
+from dispatch.tuning.timing import Calls, race
+
+OURS, LIMIT = "dispatch", "limit"
+ROUNDS = 15
+REST_SECONDS = 0.02  # Longer than any contestant's threads keep spinning.
+
+
+class Contest(NamedTuple):
+    """Each contestant is a list of calls to rotate through. Their first results must agree.
+
+    `limit` is a loop that does only what the hardware must, such as touching the same cache
+    lines. `agree` takes our result and a peer's, and raises if they differ.
+    """
+
+    ours: Calls
+    peers: Mapping[str, Calls]
+    agree: Callable[[Any, Any], None]
+    limit: Calls | None = None
+
+
+class Row(NamedTuple):
+    """`make` takes the thread count. With several threads, a target above 1 becomes 1."""
+
+    name: str
+    target: float
+    make: Callable[[int], Contest]
+
+
+class Cost(NamedTuple):
+    """A measured figure that must not pass its budget."""
+
+    name: str
+    value: float
+    budget: float
+    unit: str
+
+
+class Outcome(NamedTuple):
+    """`ratio` is the fastest peer's time over ours, and `of_limit` the limit's time over ours."""
+
+    name: str
+    threads: int
+    seconds: float
+    peer: str
+    peer_seconds: float
+    ratio: float
+    spread: float
+    target: float
+    of_limit: float | None
+
+    @property
+    def holds(self) -> bool:
+        return self.ratio * (1 + self.spread) >= self.target
+
+
+def close(tolerance: float) -> Callable[[Any, Any], None]:
+    """Agreement to within a share of the largest value."""
+
+    def agree(ours: Any, theirs: Any) -> None:
+        expected = np.asarray(theirs, np.float64)
+        margin = tolerance * np.abs(expected).max()
+        np.testing.assert_allclose(dispatch.to_host(ours), expected, rtol=0, atol=margin)
+
+    return agree
+
+
+def identical(ours: Any, theirs: Any) -> None:
+    np.testing.assert_array_equal(dispatch.to_host(ours), np.asarray(theirs))
+
+
+def run_row(row: Row, threads: int) -> Outcome:
+    contest = row.make(threads)
+    contestants = {OURS: contest.ours, **contest.peers}
+    if contest.limit:
+        contestants[LIMIT] = contest.limit
+    with _on_threads(threads):
+        ours = contest.ours[0]()
+        for calls in contest.peers.values():
+            contest.agree(ours, calls[0]())
+        timings = race(contestants, rounds=ROUNDS, rest_seconds=REST_SECONDS if threads > 1 else 0)
+    peer = min(contest.peers, key=lambda name: timings[name].median)
+    seconds = timings[OURS].median
+    return Outcome(
+        name=row.name,
+        threads=threads,
+        seconds=seconds,
+        peer=peer,
+        peer_seconds=timings[peer].median,
+        ratio=timings[peer].median / seconds,
+        spread=max(timings[OURS].spread, timings[peer].spread),
+        target=row.target if threads == 1 else min(row.target, 1.0),
+        of_limit=timings[LIMIT].median / seconds if contest.limit else None,
+    )
+
+
+@contextlib.contextmanager
+def _on_threads(threads: int) -> Iterator[None]:
+    dispatch.set_num_threads(threads)
+    with threadpoolctl.threadpool_limits(threads), contextlib.ExitStack() as stack:
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(threads)
+            stack.enter_context(torch.inference_mode())
+        yield

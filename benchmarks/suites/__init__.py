@@ -1,0 +1,1 @@
+"""Each module here has `rows()`, which yields its races, or `costs()`, which measures."""

@@ -1,0 +1,89 @@
+"""What using dispatch costs apart from its kernels' time."""
+
+import functools
+import importlib.metadata
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import dispatch
+from dispatch.tuning.timing import race
+
+from ..harness import Cost
+
+ROOT = Path(__file__).parents[2]
+MB = 1e6
+
+FIRST_CALL = """
+import time, numpy
+start = time.perf_counter()
+import dispatch
+dispatch.call("embedding_bag", numpy.ones((4, 64), "float32"), [[1, 2]])
+print(time.perf_counter() - start)
+"""
+# The kernel's high-water mark is reset after the inputs are made, and counts native memory too.
+MEMORY = """
+import re, sys, numpy, dispatch
+def status(field):
+    return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
+rng = numpy.random.default_rng(0)
+table = dispatch.Table.from_array(rng.random((100_000, 64), "float32"), "int4")
+indices, weights = rng.integers(0, 100_000, 4_000_000), rng.random(4_000_000, "float32")
+offsets = numpy.arange(0, 1_000_000, 10)  # The last bag holds three quarters of the indices.
+open("/proc/self/clear_refs", "w").write("5")
+before = status("VmRSS")
+result = dispatch.call("embedding_bag", table, indices, offsets, per_sample_weights=weights,
+                       padding_idx=0, mode="mean", l2_normalize=True, backend=sys.argv[1])
+print(status("VmHWM") - before - result.nbytes)
+"""
+
+
+def costs() -> Iterator[Cost]:
+    backend = dispatch.explain("embedding_bag", np.ones((4, 64), np.float32), [[1, 2]]).backend
+    first_call = statistics.median(_printed_by(FIRST_CALL) for _ in range(9))
+    yield Cost("import and first call, beyond NumPy's import", first_call * 1e3, 100, "ms")
+    yield Cost(f"core and {backend} plugin, installed", _installed_bytes(backend) / MB, 10, "MB")
+    for name in dict.fromkeys([backend, "numpy"]):
+        if sys.platform == "linux":
+            memory = _printed_by(MEMORY, name) / MB
+            yield Cost(f"memory of 4M look-ups beyond the result, {name}", memory, 64, "MB")
+        yield Cost(f"time of ten times the look-ups, {name}", _scaling(name), 11, "x")
+    if backend != "numpy":
+        yield Cost(f"building the {backend} wheel", _build_seconds(backend), 120, "s")
+
+
+def _printed_by(script: str, *arguments: str) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", script, *arguments]))
+
+
+def _installed_bytes(backend: str) -> int:
+    files = list(Path(dispatch.__file__).parent.rglob("*"))
+    if backend != "numpy":
+        files += [
+            Path(file.locate()) for file in importlib.metadata.files(f"dispatch-{backend}") or ()
+        ]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _scaling(backend: str) -> float:
+    rng = np.random.default_rng(0)
+    table = dispatch.Table.from_array(rng.random((2000, 64)), "int8")
+    call = functools.partial(dispatch.call, "embedding_bag", table, backend=backend)
+    calls = {n: [functools.partial(call, rng.integers(0, 2000, (n, 40)))] for n in (1000, 10_000)}
+    with dispatch.using(threads=1):
+        small, large = race(calls).values()
+    return large.median / small.median
+
+
+def _build_seconds(backend: str) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder]
+        subprocess.run([*command, str(ROOT / "plugins" / backend)], check=True)
+        return time.perf_counter() - start

@@ -1,0 +1,123 @@
+"""`embedding_bag` against PyTorch, whose CPU bags are FBGEMM's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import dispatch
+
+from ..data import index_batches, tables
+from ..harness import Contest, Row, close
+from ..touch import touch_rows
+
+SMALL, LARGE = 2000, 2_000_000
+WIDTHS = (64, 16, 100, 128, 384)
+TARGETS = {
+    SMALL: {"float32": 1.05, "float16": 1.05, "int8": 1.3, "int4": 1.7},
+    LARGE: {"float32": 1.0, "float16": 1.0, "int8": 1.0, "int4": 1.4},
+}
+TORCH_MODES = {"sum": 0, "mean": 1, "max": 2}
+
+
+class Shape(NamedTuple):
+    rows: int
+    dim: int
+    dtype: str
+    bags: int = 2048
+    length: int = 40
+    mode: str = "sum"
+    padded: bool = False
+    weighted: bool = False
+    zipf: bool = False
+    planned: bool = False
+
+    def row(self, target: float) -> Row:
+        notes = [name for name in ("padded", "weighted", "zipf", "planned") if getattr(self, name)]
+        notes = [*([self.mode] if self.mode != "sum" else []), *notes]
+        name = f"{self.bags}x{self.length} {self.dtype}[{self.rows}, {self.dim}]"
+        return Row(" ".join([name, *notes]), target, functools.partial(contest, self))
+
+
+def rows() -> Iterator[Row]:
+    for dim in WIDTHS:
+        for dtype in ("float32", "int8"):
+            one_bag = Shape(SMALL, dim, dtype, bags=1, length=20)
+            yield from _with_variants(one_bag, 2)
+            if dim == 64:
+                yield one_bag._replace(planned=True).row(4)
+        for size, targets in TARGETS.items():
+            for dtype, target in targets.items():
+                shape = Shape(size, dim, dtype)
+                yield from _with_variants(shape, target)
+                if (size, dtype) == (LARGE, "float32"):
+                    yield from _with_variants(shape._replace(mode="max"), 8)
+                    yield from _with_variants(shape._replace(padded=True), 5)
+
+
+def _with_variants(shape: Shape, target: float) -> Iterator[Row]:
+    yield shape.row(target if shape.dim == 64 else 1.0)
+    if shape.dim == 64:
+        if shape.mode != "max":
+            yield shape._replace(weighted=True).row(1.0)
+        yield shape._replace(zipf=True).row(1.0)
+
+
+def contest(shape: Shape, threads: int) -> Contest:
+    table, tensor = tables(shape.rows, shape.dim, shape.dtype)
+    count = shape.bags * shape.length
+    batches = index_batches(shape.rows, count, 64 if shape.rows == LARGE else 4, shape.zipf)
+    offsets = np.arange(0, count + 1, shape.length)
+    weights = np.random.default_rng(2).random(count, np.float32) if shape.weighted else None
+    if shape.padded:
+        for indices in batches:
+            indices[np.random.default_rng(3).random(count) < 0.1] = 0
+    peers = {"torch": [_torch(shape, tensor, indices, offsets, weights) for indices in batches]}
+    if shape.bags == 1:  # Which form of offsets is faster shows only in a call this small.
+        peers["torch, open offsets"] = [
+            _torch(shape, tensor, indices, offsets[:-1], weights) for indices in batches
+        ]
+    is_memory_bound = shape.rows == LARGE and threads == 1
+    return Contest(
+        ours=[_ours(shape, table, indices, offsets[:-1], weights) for indices in batches],
+        peers=peers,
+        agree=_first(close(2e-3 if shape.dtype == "float16" else 1e-5)),  # PyTorch returns float16.
+        limit=[touch_rows(table.data, indices) for indices in batches] if is_memory_bound else None,
+    )
+
+
+def _ours(shape: Shape, table: Any, indices: Any, offsets: Any, weights: Any) -> Callable[[], Any]:
+    options: dict[str, Any] = {} if shape.mode == "sum" else {"mode": shape.mode}
+    if shape.padded:
+        options["padding_idx"] = 0
+    if shape.weighted:
+        options["per_sample_weights"] = weights
+    if shape.planned:
+        run = dispatch.plan("embedding_bag", table, indices, offsets, **options)
+        return functools.partial(run, table, indices, offsets)
+    return functools.partial(dispatch.call, "embedding_bag", table, indices, offsets, **options)
+
+
+def _torch(shape: Shape, table: Any, indices: Any, offsets: Any, weights: Any) -> Callable[[], Any]:
+    inputs = (table, torch.tensor(indices), torch.tensor(offsets))
+    closed = len(offsets) > shape.bags
+    is_plain = not (closed or shape.weighted or shape.padded or shape.mode != "sum")
+    weights = None if weights is None else torch.tensor(weights)
+    if shape.dtype.startswith("int"):
+        width = "byte" if shape.dtype == "int8" else "4bit"
+        function = getattr(torch.ops.quantized, f"embedding_bag_{width}_rowwise_offsets").default
+        options = [False, 0, False, weights, None, closed]
+    else:
+        function = torch.embedding_bag
+        weights = None if weights is None else weights.to(table.dtype)
+        options = [False, TORCH_MODES[shape.mode], False, weights, closed, *[0] * shape.padded]
+    return functools.partial(function, *inputs, *([] if is_plain else options))
+
+
+def _first(agree: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """`torch.embedding_bag` returns the pooled rows and what its backward pass needs."""
+    return lambda ours, theirs: agree(ours, theirs[0] if isinstance(theirs, tuple) else theirs)

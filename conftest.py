@@ -1,0 +1,75 @@
+"""Fixtures for all the tests, the plugins' too."""
+
+import functools
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import support
+from dispatch.runtime import policy, registry, routes
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_user_settings(tmp_path_factory):
+    """Keeps the developer's own settings and tuning results out of the tests."""
+    home = tmp_path_factory.mktemp("settings")
+    (home / "dispatch.toml").touch()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("BACKEND", "PREFER", "DISABLE", "NUM_THREADS", "TUNING"):
+            patch.delenv(f"DISPATCH_{name}", raising=False)
+        patch.setenv("DISPATCH_CONFIG", str(home / "dispatch.toml"))
+        patch.setenv("DISPATCH_CACHE_DIR", str(home / "cache"))
+        patch.setattr(policy, "_process_settings", None)
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cpu_backend():
+    """The name of this machine's CPU plugin."""
+    return support.usable(support.CPU_BACKEND)
+
+
+@pytest.fixture(params=["numpy", support.CPU_BACKEND or "no-plugin"])
+def backend(request):
+    """Runs a test on the reference and on the CPU plugin, each named so that it has no fallback."""
+    name = support.usable(request.param if request.param == "numpy" else support.CPU_BACKEND)
+    with policy.using(backend=name):
+        yield name
+
+
+@pytest.fixture
+def fresh_dispatch(monkeypatch):
+    """Settings, plugins and choices are found anew in this test, and forgotten after it."""
+    found = registry.installed()
+    discover = registry._discover.__wrapped__
+    monkeypatch.setattr(registry, "_discover", functools.cache(lambda: {**discover(), **found}))
+    monkeypatch.setattr(policy, "_process_settings", None)
+    token = policy._current.set(policy.Policy({}))
+    yield
+    policy._current.reset(token)
+    routes.forget_choices()
+
+
+@pytest.fixture
+def add_plugin(fresh_dispatch, monkeypatch, tmp_path):
+    """`add_plugin(name, source)` installs a plugin, for this process and for its children."""
+    folder = tmp_path / "site"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    names = []
+
+    def add(name, source):
+        names.append(name)
+        support.write_plugin(folder, name, source)
+
+    yield add
+    for name in names:
+        sys.modules.pop(f"plugin_{name}", None)
