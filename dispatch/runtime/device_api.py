@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from abc import ABC, abstractmethod
 from typing import Any, NoReturn
 
@@ -56,7 +57,7 @@ class DeviceArray(ABC):
 
 
 class Device(ABC):
-    """An accelerator's memory."""
+    """An accelerator's memory and its one queue of work, which runs in order."""
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> DeviceArray:
@@ -65,6 +66,18 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all pending work."""
+
+    def mark(self) -> Any:
+        """Put a mark after all pending work, for `elapsed_us`. It is freed with its last reference.
+
+        A device with timers of its own overrides both methods, and then does not wait here.
+        """
+        self.synchronize()
+        return time.perf_counter()
+
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        """Wait for the mark `end`, and return the device's time since the earlier mark `start`."""
+        return float(end - start) * 1e6
 
     def adopt(self, foreign: object) -> DeviceArray | None:
         """Wrap another library's array without a copy, or return None if it is not ours."""
