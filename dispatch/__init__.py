@@ -7,11 +7,13 @@ from .runtime.calls import call, explain, plan
 from .runtime.devices import to_device, to_host
 from .runtime.errors import BackendError, ConfigError, PluginWarning, UnknownOpError
 from .runtime.policy import get_num_threads, set_num_threads, using
+from .tables.packed import PackedMatrix, pack
 from .tables.table import Table
 
 __all__ = [
     "BackendError",
     "ConfigError",
+    "PackedMatrix",
     "PluginWarning",
     "Table",
     "UnknownOpError",
@@ -21,6 +23,7 @@ __all__ = [
     "get_num_threads",
     "info",
     "ops",
+    "pack",
     "plan",
     "set_num_threads",
     "to_device",

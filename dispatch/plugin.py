@@ -8,6 +8,7 @@ marks the hooks `dispatch_probe`, `dispatch_kernels`, `dispatch_ops` and `dispat
     DEVICE_KIND = "accelerator"  probe only when asked for; the default is "cpu"
 """
 
+from .ops._products import Product, product_of
 from .runtime.arrays import ArrayHolder, as_array, device_of
 from .runtime.convert import as_choice, as_flag, as_floats, as_indices, as_int
 from .runtime.device_api import Device, DeviceArray
@@ -18,6 +19,7 @@ from .runtime.policy import current_settings
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
 from .tables.formats import row_bytes
+from .tables.packed import PackedMatrix
 from .tables.storage import row_chunks
 from .tables.table import Table, as_table
 
@@ -35,8 +37,10 @@ __all__ = [
     "Kernel",
     "Launch",
     "OpSpec",
+    "PackedMatrix",
     "Prepared",
     "Probe",
+    "Product",
     "Runner",
     "Signature",
     "Table",
@@ -52,6 +56,7 @@ __all__ = [
     "current_settings",
     "device_of",
     "hookimpl",
+    "product_of",
     "row_bytes",
     "row_chunks",
 ]
