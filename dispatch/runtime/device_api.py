@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 
 class DeviceArray(ABC):
@@ -30,6 +31,15 @@ class DeviceArray(ABC):
     def overlaps(self, other: DeviceArray) -> bool:
         """Whether this shares bytes with another array on the same device."""
 
+    def view(self, dtype: DTypeLike) -> Self:
+        """The same memory as another type of the same size. It shares every attribute."""
+        if np.dtype(dtype).itemsize != self.itemsize:
+            raise TypeError(f"{self!r} cannot be viewed as {np.dtype(dtype)}, whose size differs")
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.dtype = np.dtype(dtype)
+        return other
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -47,7 +57,12 @@ class DeviceArray(ABC):
         return self.size * self.itemsize
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-D array has no length")
         return self.shape[0]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"an array on {self.device} cannot be pickled; use dispatch.to_host")
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"this array is on {self.device}; copy it back with dispatch.to_host")
@@ -61,7 +76,14 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> DeviceArray:
-        """Copy a C-contiguous host array, in native byte order, to the device."""
+        """Copy a C-contiguous host array, in native byte order, to the device.
+
+        The array may change once this returns. Lack of room is a MemoryError.
+        """
+
+    def upload_together(self, arrays: Sequence[NDArray[Any]]) -> Sequence[DeviceArray]:
+        """`upload` for all the arrays of one value, such as a group of tables."""
+        return [self.upload(array) for array in arrays]
 
     @abstractmethod
     def synchronize(self) -> None:

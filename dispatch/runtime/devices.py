@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from . import registry
-from .arrays import Array, ArrayHolder, as_array, device_of, map_arrays
+from .arrays import ArrayHolder, arrays_in, as_array, device_of, map_arrays
 from .errors import BackendError
 from .policy import current_settings
 from .settings import checked
@@ -25,18 +25,28 @@ def to_device(value: Any, device: str) -> Any:
     if memory is None:
         raise BackendError(f"the backend {name!r} works on host memory and has none of its own")
 
-    def move(array: Array) -> Array:
-        return array if device_of(array) == name else upload(download(array), memory)
-
-    return map_arrays(_movable(value), move)
+    value = _movable(value)
+    if any(device_of(array) not in (HOST, name) for array in arrays_in(value)):
+        value = to_host(value)
+    return upload(value, memory)
 
 
 def to_host(value: Any) -> Any:
     """Copy an array, a table or a tuple of them back to the host. Host data is not copied."""
-    return map_arrays(_movable(value), download)
+    if type(value) is tuple:
+        return tuple(map(to_host, value))
+    value = _movable(value)
+    arrays = {id(array): array for array in arrays_in(value)}
+    if all(device_of(array) == HOST for array in arrays.values()):
+        return value
+    copies = {identity: download(array) for identity, array in arrays.items()}
+    return map_arrays(value, lambda array: copies[id(array)])
 
 
 def _movable(value: Any) -> Any:
+    """Numbers stay as they are: ops take them as options, and return them beside arrays."""
     if type(value) is tuple:
         return tuple(map(_movable, value))
-    return value if value is None or isinstance(value, ArrayHolder) else as_array(value, "value")
+    if value is None or isinstance(value, ArrayHolder | int | float):
+        return value
+    return as_array(value, "value")
