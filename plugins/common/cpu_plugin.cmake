@@ -6,7 +6,29 @@
 set(DISPATCH_COMMON ${CMAKE_CURRENT_LIST_DIR})
 option(DISPATCH_WERROR "Turn compiler warnings into errors" OFF)
 
+# Asks the compiler, since the host's name says nothing of a cross or 32-bit build.
+function(require_processor backend)
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(__x86_64__ "" builds_for_avx2)
+  check_cxx_symbol_exists(__aarch64__ "" builds_for_neon)
+  if(builds_for_${backend})
+    return()
+  endif()
+  set(processor_avx2 x86-64)
+  set(processor_neon "64-bit Arm")
+  set(advice "another processor: install dispatch-kernels alone, which runs on NumPy")
+  foreach(other avx2 neon)
+    if(builds_for_${other})
+      set(advice "${processor_${other}}: install dispatch-${other} (plugins/${other}) instead")
+    endif()
+  endforeach()
+  # The leading space stops CMake from wrapping the line.
+  message(FATAL_ERROR
+          " dispatch-${backend} is for ${processor_${backend}}, but this build is for ${advice}.")
+endfunction()
+
 function(add_cpu_plugin backend)
+  require_processor(${backend})
   cmake_parse_arguments(PARSE_ARGV 1 ISA "" "" FLAGS)
   set(isa ${CMAKE_CURRENT_SOURCE_DIR})
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
