@@ -56,6 +56,7 @@ class Backend:
         self.kernels: list[Kernel] = []
         self.probe: Probe | None = None
         self.device: Device | None = None
+        self.plugin: Any = None
         self._importer = importer
         self._hooks: pluggy.HookRelay | None = None
 
@@ -106,6 +107,7 @@ class Backend:
         self.is_accelerator = kind == "accelerator"
         self.ops = _all_of(OpSpec, manager.hook.dispatch_ops(), "dispatch_ops")
         self._hooks = manager.hook
+        self.plugin = plugin
 
     def _start(self) -> None:
         assert self._hooks is not None
