@@ -1,12 +1,13 @@
 """Fast kernels for embedding models, with pluggable hardware backends."""
 
-from . import ops
+from . import ops, optim
 from ._version import __version__
 from .diagnostics import info
 from .runtime.calls import call, explain, plan
 from .runtime.devices import to_device, to_host
 from .runtime.errors import BackendError, ConfigError, PluginWarning, UnknownOpError
 from .runtime.policy import get_num_threads, set_num_threads, using
+from .tables.group import TableGroup
 from .tables.packed import PackedMatrix, pack
 from .tables.table import Table
 
@@ -16,6 +17,7 @@ __all__ = [
     "PackedMatrix",
     "PluginWarning",
     "Table",
+    "TableGroup",
     "UnknownOpError",
     "__version__",
     "call",
@@ -23,6 +25,7 @@ __all__ = [
     "get_num_threads",
     "info",
     "ops",
+    "optim",
     "pack",
     "plan",
     "set_num_threads",

@@ -9,6 +9,7 @@ marks the hooks `dispatch_probe`, `dispatch_kernels`, `dispatch_ops` and `dispat
 """
 
 from .ops._products import Product, product_of
+from .optim import Step
 from .runtime.arrays import ArrayHolder, as_array, device_of
 from .runtime.convert import as_choice, as_flag, as_floats, as_indices, as_int
 from .runtime.device_api import Device, DeviceArray
@@ -19,6 +20,7 @@ from .runtime.policy import current_settings
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
 from .tables.formats import row_bytes
+from .tables.group import TableGroup
 from .tables.packed import PackedMatrix
 from .tables.storage import row_chunks
 from .tables.table import Table, as_table
@@ -43,7 +45,9 @@ __all__ = [
     "Product",
     "Runner",
     "Signature",
+    "Step",
     "Table",
+    "TableGroup",
     "Work",
     "Workload",
     "as_array",

@@ -161,6 +161,17 @@ def find(count: int, test: Callable[[slice], NDArray[np.bool_]]) -> tuple[int | 
     return first, found
 
 
+def diagnose_indices(bounds: str, indices: Array, offsets: Array, rows: int) -> bool:
+    """Raise the error for the first bad index. True if there was only a warning, and so a retry."""
+    indices = download(indices)
+    position, count = find(len(indices), lambda part: outside(indices[part], rows))
+    if position is None:
+        return False
+    place = f"position {position} (bag {bag_of(download(offsets), position)})"
+    report_bad_indices(bounds, entry(indices, position), place, rows, count)
+    return True
+
+
 def report_bad_indices(bounds: str, value: int, place: str, limit: int, count: int) -> None:
     """Raise for the first of `count` bad indices, or under "warn" warn once about them all."""
     fault = f"indices has {value} at {place}, outside the range [0, {limit})"

@@ -20,7 +20,6 @@ from ..runtime.convert import (
     as_flag,
     as_floats,
     check_ndim,
-    entry,
 )
 from ..runtime.errors import InvalidInput
 from ..runtime.signature import Signature, class_size
@@ -39,11 +38,9 @@ from ._bags import (
     as_bags,
     as_padding,
     bag_edges,
-    bag_of,
     check_offsets,
+    diagnose_indices,
     find,
-    outside,
-    report_bad_indices,
 )
 from ._cases import embedding_bag as conformance
 from ._pooling import Pooling, expected_normalized, expected_pooling, normalize_rows
@@ -163,7 +160,8 @@ def result(signature: Signature, *operands: Any) -> tuple[tuple[int, int], np.dt
 def reference(signature: Signature, *operands: Any, out: Array = None) -> Array:
     table, pooling = _unpacked(signature, *operands)
     _check_bags(pooling)
-    if not pooling.skip and _bad_indices(pooling.bags.indices, table.rows)[1]:
+    indices = pooling.bags.indices
+    if not pooling.skip and len(indices) and not 0 <= indices.min() <= indices.max() < table.rows:
         raise InvalidInput
     if out is None:
         out = np.empty(*result(signature, *operands))
@@ -176,13 +174,11 @@ def reference(signature: Signature, *operands: Any, out: Array = None) -> Array:
 def diagnose(signature: Signature, *operands: Any) -> Operands | None:
     table, pooling = _unpacked(signature, *operands)
     _check_bags(pooling)
-    indices, offsets = download(pooling.bags.indices), download(pooling.bags.offsets)
-    position, count = _bad_indices(indices, table.rows)
-    if pooling.skip or position is None:
-        return None
-    place = f"position {position} (bag {bag_of(offsets, position)})"
-    report_bad_indices(signature["bounds"], entry(indices, position), place, table.rows, count)
-    return (*operands[:-1], True)
+    indices, offsets, *_ = pooling.bags
+    is_warning = not pooling.skip and diagnose_indices(
+        signature["bounds"], indices, offsets, table.rows
+    )
+    return (*operands[:-1], True) if is_warning else None
 
 
 def expected(signature: Signature, *operands: Any) -> Expected:
@@ -240,10 +236,6 @@ def _check_bags(pooling: Pooling) -> None:
             f"positional_weights has {covered} entries,"
             f" but bag {bag} has {lengths(slice(bag, bag + 1))[0]}"
         )
-
-
-def _bad_indices(indices: NDArray[Any], rows: int) -> tuple[int | None, int]:
-    return find(len(indices), lambda part: outside(indices[part], rows))
 
 
 SPEC = OpSpec(

@@ -33,6 +33,11 @@ class ArrayHolder(ABC):
     def map_arrays(self, function: Callable[[Array], Array]) -> Self:
         """The same value over `function(array)` for each of its arrays."""
 
+    def summary(self) -> tuple[str, str]:
+        """Its type and shape, and its layout, for a profile: `("int4[30522, 384]", "fused")`."""
+        shapes = " + ".join(f"{array.dtype}{list(array.shape)}" for array in self.arrays())
+        return shapes, type(self).__name__
+
 
 _PLAIN_TYPES = {np.ndarray, type(None), bool, int, float, str, list}
 _OWN_TYPES = (ArrayHolder, np.ndarray, np.generic, DeviceArray)

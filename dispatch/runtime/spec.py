@@ -97,6 +97,8 @@ class OpSpec:
         reference's bytes. For an op that writes, it describes their arrays afterwards.
     work: `(signature, *operands)` to `Work`.
     writes: the parameters that the op changes in place.
+    scratch: `(signature, *operands)` to operands for the same work on private copies of only what
+        the call touches, so that the tuner can race an op that writes.
     cases: `(rng, full)` to conformance cases; small ones only unless `full`.
     workloads: calls to time. The first is cheap to make.
     """
@@ -112,6 +114,7 @@ class OpSpec:
     expected: Callable[..., Expected] | None = None
     work: Callable[..., Work] | None = None
     writes: tuple[str, ...] = ()
+    scratch: Callable[..., Operands] | None = None
     cases: Callable[[np.random.Generator, bool], Iterable[Case]] = _no_cases
     workloads: Sequence[Workload] = ()
 

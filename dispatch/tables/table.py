@@ -142,6 +142,16 @@ class Table(ArrayHolder):
         data, *scale_bias = map(function, self.arrays())
         return wrap(data, self.dtype, self.layout, self.dim, *scale_bias)
 
+    def summary(self) -> tuple[str, str]:
+        layout = self.layout
+        if isinstance(self.data, np.ndarray) and not self.data.flags.c_contiguous:
+            order = "column-major" if self.data.flags.f_contiguous else "strided"
+            layout = order if layout == "plain" else f"{layout} {order}"
+        return (
+            f"{self.dtype}[{self.rows}, {self.dim}]",
+            "row-major" if layout == "plain" else layout,
+        )
+
     def on_host(self, verb: str) -> Table:
         if self.device != HOST:
             raise ValueError(f"a table on {self.device} cannot be {verb}; use dispatch.to_host")

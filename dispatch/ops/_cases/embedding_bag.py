@@ -12,9 +12,8 @@ import numpy as np
 from ...runtime.spec import Arguments, Case, Workload
 from ...tables.storage import own_copy
 from ...tables.table import Table
-from .samples import STORAGES, random_bags, random_table, widths
+from .samples import STORAGES, W, failing, random_bags, random_table, widths
 
-W = np.array([[1, 10], [2, 20], [4, 40], [8, 80]], np.float32)
 ROWS = 23
 LENGTHS = (3, 0, 1, 19, 2, 0, 5)
 
@@ -117,14 +116,11 @@ def _special_values() -> Iterator[Case]:
 
 
 def _bad_input() -> Iterator[Case]:
-    def case(name: str, error: type[Exception], match: str, *args: Any, **options: Any) -> Case:
-        return Case(name, Arguments(*args, **options), raises=error, match=match)
-
     for dtype in ("int32", "int64"):
         ints = functools.partial(np.array, dtype=dtype)
         four = ints([0, 1, 2, 3])
         for mode in ("sum", "mean", "max"):
-            yield case(
+            yield failing(
                 f"index too large, {dtype} {mode}",
                 IndexError,
                 r"4 at position 1 .*\[0, 4\)",
@@ -133,10 +129,10 @@ def _bad_input() -> Iterator[Case]:
                 ints([0]),
                 mode=mode,
             )
-        yield case(
+        yield failing(
             f"index -1, {dtype}", IndexError, '-1 at position 1 .*"skip"', W, ints([[0, -1]])
         )
-        yield case(
+        yield failing(
             f"bad index beside padding, {dtype}",
             IndexError,
             "-1 at position 1",
@@ -144,7 +140,7 @@ def _bad_input() -> Iterator[Case]:
             ints([[0, -1]]),
             padding_idx=-1,
         )
-        yield case(
+        yield failing(
             f"bad index with weights, {dtype}",
             IndexError,
             "7 at position 0",
@@ -161,7 +157,7 @@ def _bad_input() -> Iterator[Case]:
                 ([0, 2**31 - 1, 2], "position 2"),
                 ([], "offsets is empty"),
             ):
-                yield case(
+                yield failing(
                     f"offsets {offsets}, {dtype} {bounds}",
                     ValueError,
                     match,
@@ -171,7 +167,7 @@ def _bad_input() -> Iterator[Case]:
                     bounds=bounds,
                 )
         for offsets in ([0, 1, 3], [0, 1, 5], [0]):
-            yield case(
+            yield failing(
                 f"last of {offsets}, {dtype}",
                 ValueError,
                 "position",
@@ -180,17 +176,17 @@ def _bad_input() -> Iterator[Case]:
                 ints(offsets),
                 include_last_offset=True,
             )
-    yield case("index past int32", IndexError, "4294967297", W, [[2**32 + 1]])
-    yield case(
+    yield failing("index past int32", IndexError, "4294967297", W, [[2**32 + 1]])
+    yield failing(
         "index past int64", IndexError, str(2**63 + 1), W, np.array([[2**63 + 1]], np.uint64)
     )
-    yield case("no rows to index", IndexError, r"\[0, 0\)", W[:0], [[0]])
-    yield case("bad index, no columns", IndexError, "4 at", W[:, :0], [[4]])
-    yield case("lengths too short", ValueError, "sum to 1", W, [0, 1], lengths=[1])
-    yield case("negative length", ValueError, "-1 at position 1", W, [0, 1], lengths=[3, -1])
-    yield case("offsets and lengths", ValueError, "not both", W, [0], [0], lengths=[1])
-    yield case("flat indices alone", ValueError, "offsets or lengths", W, [0, 1])
-    yield case(
+    yield failing("no rows to index", IndexError, r"\[0, 0\)", W[:0], [[0]])
+    yield failing("bad index, no columns", IndexError, "4 at", W[:, :0], [[4]])
+    yield failing("lengths too short", ValueError, "sum to 1", W, [0, 1], lengths=[1])
+    yield failing("negative length", ValueError, "-1 at position 1", W, [0, 1], lengths=[3, -1])
+    yield failing("offsets and lengths", ValueError, "not both", W, [0], [0], lengths=[1])
+    yield failing("flat indices alone", ValueError, "offsets or lengths", W, [0, 1])
+    yield failing(
         "2-D indices with offsets",
         ValueError,
         "1-D",
@@ -198,11 +194,11 @@ def _bad_input() -> Iterator[Case]:
         np.array([[0]], np.int64),
         np.array([0], np.int64),
     )
-    yield case("float indices", TypeError, "indices must hold integers", W, [[0.5]])
-    yield case("integer table", TypeError, "Table.*order", np.ones((4, 2), np.uint8), [[0]])
-    yield case("unknown mode", ValueError, "mode .*'avg'", W, [[0]], mode="avg")
-    yield case("unknown bounds", ValueError, "bounds .*'clip'", W, [[0]], bounds="clip")
-    yield case(
+    yield failing("float indices", TypeError, "indices must hold integers", W, [[0.5]])
+    yield failing("integer table", TypeError, "Table.*order", np.ones((4, 2), np.uint8), [[0]])
+    yield failing("unknown mode", ValueError, "mode .*'avg'", W, [[0]], mode="avg")
+    yield failing("unknown bounds", ValueError, "bounds .*'clip'", W, [[0]], bounds="clip")
+    yield failing(
         "weights under max",
         ValueError,
         "no weights",
@@ -211,10 +207,10 @@ def _bad_input() -> Iterator[Case]:
         mode="max",
         per_sample_weights=[[1]],
     )
-    yield case(
+    yield failing(
         "too few weights", ValueError, "per_sample_weights", W, [0, 1], [0], per_sample_weights=[1]
     )
-    yield case(
+    yield failing(
         "too few positions",
         ValueError,
         "bag 1 has 3",
@@ -222,7 +218,7 @@ def _bad_input() -> Iterator[Case]:
         [[0], [1, 2, 3]],
         positional_weights=[1, 1],
     )
-    yield case("padding outside", ValueError, "padding_idx is 4", W, [[0]], padding_idx=4)
+    yield failing("padding outside", ValueError, "padding_idx is 4", W, [[0]], padding_idx=4)
 
 
 def _tile_edges(rng: np.random.Generator, full: bool) -> Iterator[Case]:

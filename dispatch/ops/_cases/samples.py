@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime.spec import Arguments, Case
 from ...tables.formats import QUANTIZED_BITS, TBE_PARAM_BYTES, code_bytes, fused_param_type
+from ...tables.group import TableGroup
 from ...tables.table import Table
 
+W = np.array([[1, 10], [2, 20], [4, 40], [8, 80]], np.float32)
 STORAGES = (
     *((dtype, "plain") for dtype in ("float32", "float16", "bfloat16")),
     *((dtype, layout) for layout in ("fused", "tbe") for dtype in QUANTIZED_BITS),
@@ -59,3 +62,18 @@ def random_bags(
     indices = rng.integers(0, rows, ends[-1])
     indices[-1:] = rows - 1
     return indices.astype(dtype), ends[:-1].astype(dtype)
+
+
+def random_feature_bags(
+    rng: np.random.Generator, group: TableGroup, lengths: Any, dtype: str = "int64"
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Indices and closed offsets for `lengths` of [features, batch]."""
+    tables = group.feature_table_map
+    parts = [
+        random_bags(rng, group.id_limit(t), row)[0] for t, row in zip(tables, lengths, strict=True)
+    ]
+    return np.concatenate(parts).astype(dtype), np.cumsum(np.r_[0, np.ravel(lengths)]).astype(dtype)
+
+
+def failing(name: str, error: type[Exception], match: str, *args: Any, **options: Any) -> Case:
+    return Case(name, Arguments(*args, **options), raises=error, match=match)

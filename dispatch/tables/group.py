@@ -1,0 +1,232 @@
+"""`TableGroup`: the tables of a model, looked up in one call."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..runtime.arrays import Array, ArrayHolder, device_of
+from ..runtime.convert import as_indices, as_int, check_ndim, entry
+from ..runtime.outputs import check_writable, share_bytes
+from ..runtime.signature import HOST, size_class
+from .formats import TableFormat
+from .storage import own_copy
+from .table import Table, as_table
+
+PRUNED = -1
+
+
+class GroupFormat:
+    """All that choosing a kernel needs of a group. Shared, so that a key hashes it by identity."""
+
+    __slots__ = ("device", "dims", "facts", "size_class", "sum_type", "width")
+
+    def __init__(
+        self, formats: tuple[TableFormat, ...], features: tuple[int, ...], remapped: bool
+    ) -> None:
+        self.device = formats[0].device
+        self.dims = tuple(formats[table].dim for table in features)
+        self.width = sum(self.dims)
+        self.size_class = size_class(sum(form.size_class for form in formats))
+        is_double = any(form.dtype == "float64" for form in formats)
+        self.sum_type: np.dtype[Any] = np.dtype(np.float64 if is_double else np.float32)
+        self.facts: dict[str, Any] = {
+            "tables": tuple((form.dtype, form.layout, form.dim) for form in formats),
+            "features": features,
+            "direct": all(form.direct for form in formats),
+            "remapped": remapped,
+        }
+
+
+_group_format = functools.lru_cache(maxsize=1024)(GroupFormat)
+
+
+class TableGroup(ArrayHolder):
+    """Tables or 2-D float arrays, which are not copied. They may differ in width and type.
+
+    feature_table_map: each feature's table. By default feature t has table t.
+    index_remapping: for each table, None or an array from original ids to rows, where -1 marks a
+        pruned row.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_arrays",
+        "_is_disjoint",
+        "feature_table_map",
+        "format",
+        "index_remapping",
+        "tables",
+    )
+    tables: tuple[Table, ...]
+    feature_table_map: tuple[int, ...]
+    index_remapping: tuple[Array, ...]
+    format: GroupFormat
+    _arrays: tuple[Array, ...]
+    _is_disjoint: bool
+
+    def __init__(
+        self,
+        tables: Sequence[Any],
+        feature_table_map: Sequence[int] | None = None,
+        index_remapping: Sequence[Any] | None = None,
+    ) -> None:
+        if isinstance(tables, Table) or getattr(tables, "ndim", 3) < 3:
+            tables = [tables]
+        members = tuple(as_table(table, f"tables[{t}]") for t, table in enumerate(tables))
+        if not members:
+            raise ValueError("tables is empty")
+        for position, table in enumerate(members):
+            if table.device != members[0].device:
+                raise ValueError(
+                    f"tables[{position}] is on {table.device},"
+                    f" but tables[0] is on {members[0].device}"
+                )
+        self._assign(
+            members,
+            _features(feature_table_map, len(members)),
+            _remappings(index_remapping, members),
+        )
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], mmap: bool = True) -> TableGroup:
+        """Open a saved group, as read-only memory maps or, without `mmap`, in own storage."""
+        from .files import load_group
+
+        group = load_group(path)
+        return group if mmap else group.map_arrays(own_copy)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file. An existing file is replaced whole or not at all."""
+        from .files import save_group
+
+        self.tables[0].on_host("saved")
+        save_group(self, path)
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """Each feature's width."""
+        return self.format.dims
+
+    @property
+    def device(self) -> str:
+        return self.format.device
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays())
+
+    def id_limit(self, table: int) -> int:
+        """How many ids a table has: its rows, or the length of its remapping."""
+        remapping = self.index_remapping[table]
+        return self.tables[table].rows if remapping is None else len(remapping)
+
+    def check_updatable(self) -> None:
+        """Raise unless every table can be written without changing another."""
+        for position, table in enumerate(self.tables):
+            if isinstance(table.data, np.ndarray):
+                check_writable(table.data, f"table {position}")
+        if not self._is_disjoint:
+            for (i, first), (j, second) in itertools.combinations(enumerate(self.tables), 2):
+                if share_bytes(first.data, second.data):
+                    raise ValueError(
+                        f"tables {i} and {j} share memory; list the table once and"
+                        " name it twice in feature_table_map"
+                    )
+            self._is_disjoint = True
+
+    def arrays(self) -> tuple[Array, ...]:
+        return self._arrays
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> TableGroup:
+        mapped = [function(array) for array in self._arrays]
+        if all(map(operator.is_, mapped, self._arrays)):
+            return self
+        arrays = iter(mapped)
+        tables = tuple(table.map_arrays(lambda _: next(arrays)) for table in self.tables)
+        remappings = tuple(
+            None if remapping is None else as_indices(next(arrays), "index_remapping", None)
+            for remapping in self.index_remapping
+        )
+        group = object.__new__(TableGroup)
+        group._assign(tables, self.feature_table_map, remappings)
+        return group
+
+    def summary(self) -> tuple[str, str]:
+        counts: dict[str, int] = {}
+        for table in self.tables:
+            shape = table.summary()[0]
+            counts[shape] = counts.get(shape, 0) + 1
+        shapes = " + ".join(f"{count} x {shape}" for shape, count in counts.items())
+        return shapes, "/".join(dict.fromkeys(table.summary()[1] for table in self.tables))
+
+    def _assign(
+        self, tables: tuple[Table, ...], features: tuple[int, ...], remappings: tuple[Array, ...]
+    ) -> None:
+        self.tables, self.feature_table_map, self.index_remapping = tables, features, remappings
+        given = [remapping for remapping in remappings if remapping is not None]
+        self._arrays = (*[array for table in tables for array in table.arrays()], *given)
+        self.format = _group_format(tuple(table.format for table in tables), features, bool(given))
+        self._is_disjoint = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TableGroup, (self.tables, self.feature_table_map, self.index_remapping)
+
+    def __repr__(self) -> str:
+        return f"<TableGroup {self.summary()[0]}, {len(self.dims)} features, on {self.device}>"
+
+
+def as_group(group: Any) -> TableGroup:
+    """A group as it is, or one made of a table, an array or a list of them."""
+    return group if isinstance(group, TableGroup) else TableGroup(group)
+
+
+def _features(feature_table_map: Sequence[int] | None, tables: int) -> tuple[int, ...]:
+    if feature_table_map is None:
+        return tuple(range(tables))
+    features = tuple(
+        as_int(table, "each entry of feature_table_map") for table in feature_table_map
+    )
+    if not features:
+        raise ValueError("feature_table_map is empty")
+    for position, table in enumerate(features):
+        if not 0 <= table < tables:
+            raise IndexError(
+                f"feature_table_map has {table} at position {position},"
+                f" outside the range [0, {tables})"
+            )
+    return features
+
+
+def _remappings(given: Sequence[Any] | None, tables: tuple[Table, ...]) -> tuple[Array, ...]:
+    if given is None or not len(given):
+        return (None,) * len(tables)
+    if len(given) != len(tables):
+        raise ValueError(f"index_remapping has {len(given)} entries for {len(tables)} tables")
+    return tuple(map(_remapping, itertools.count(), given, tables))
+
+
+def _remapping(position: int, value: Any, table: Table) -> Array:
+    if value is None:
+        return None
+    name = f"index_remapping[{position}]"
+    remapping = as_indices(value, name, table.device)
+    check_ndim(remapping, name, 1)
+    if device_of(remapping) == HOST:
+        check_remapping(remapping, position, table.rows)
+    return remapping if len(remapping) else None
+
+
+def check_remapping(remapping: Array, table: int, rows: int) -> None:
+    if len(remapping) and not PRUNED <= remapping.min() <= remapping.max() < rows:
+        position = int(np.argmax((remapping < PRUNED) | (remapping >= rows)))
+        raise IndexError(
+            f"index_remapping[{table}] has {entry(remapping, position)} at position {position},"
+            f" which is neither -1 nor in the range [0, {rows})"
+        )

@@ -1,0 +1,92 @@
+"""What all of dispatch's safetensors files share: a kind, a format version, and checked reading."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..runtime.errors import suggestion
+from .tensor_files import Stream, Tensor, read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+VERSION_KEY = "dispatch_format"
+LOADERS = {"table": "Table.load", "group": "TableGroup.load", "optimizer": "optim.load"}
+
+
+def save(
+    path: str | os.PathLike[str],
+    kind: str,
+    tensors: Mapping[str, Stream],
+    metadata: Mapping[str, str],
+) -> None:
+    write_tensors(path, tensors, {VERSION_KEY: str(FORMAT_VERSION), "kind": kind, **metadata})
+
+
+@contextlib.contextmanager
+def opened(path: str | os.PathLike[str], what: str) -> Iterator[Saved]:
+    """Whatever is wrong with the contents, here or in the block, is a ValueError with the path."""
+    name = os.fspath(path)
+    try:
+        saved = Saved(*read_tensors(path))
+        version = saved.metadata.get(VERSION_KEY, str(FORMAT_VERSION))
+        if version != str(FORMAT_VERSION):
+            raise ValueError(
+                f"its format version is {version!r:.40} and this dispatch reads {FORMAT_VERSION};"
+                " upgrade dispatch-kernels"
+            )
+        yield saved
+    except (ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"cannot load the {what} in {name}: {error}") from None
+
+
+@dataclass
+class Saved:
+    tensors: dict[str, Tensor]
+    metadata: dict[str, str]
+
+    @property
+    def kind(self) -> str | None:
+        """None for another program's file."""
+        return self.text("kind") if VERSION_KEY in self.metadata else None
+
+    def check_kind(self, wanted: str) -> None:
+        if self.kind in LOADERS.keys() - {wanted}:
+            raise ValueError(
+                f"it is a saved {self.kind}, which dispatch.{LOADERS[str(self.kind)]} opens"
+            )
+        if self.kind != wanted:
+            raise ValueError(f"dispatch did not save it as a {wanted}")
+
+    def text(self, key: str) -> str:
+        if key not in self.metadata:
+            raise ValueError(f"its metadata lacks {key!r}")
+        return self.metadata[key]
+
+    def count(self, key: str) -> int:
+        text = self.text(key)
+        if not text.isdecimal() or len(text) > 18:
+            raise ValueError(f"its metadata gives {key} as {text!r:.40}")
+        return int(text)
+
+    def json(self, key: str, kind: type) -> Any:
+        with contextlib.suppress(json.JSONDecodeError, RecursionError):
+            if isinstance(value := json.loads(self.text(key)), kind):
+                return value
+        raise ValueError(f"its metadata gives {key} as {self.text(key)!r:.80}")
+
+    def array(self, name: str, ndim: int, *dtypes: str) -> NDArray[Any]:
+        if name not in self.tensors:
+            hint = suggestion(name, self.tensors) if self.tensors else "it has none at all"
+            raise ValueError(f"it has no tensor {name!r}; {hint:.500}")
+        dtype, shape, array = self.tensors[name]
+        if array is None or dtype not in dtypes or len(shape) != ndim:
+            raise ValueError(
+                f"{name!r} is {dtype}{list(shape)}, not {ndim}-D {' or '.join(dtypes)}"
+            )
+        return array
