@@ -1,0 +1,46 @@
+// vpmaddubsw would be faster, but it saturates. So both sides are int16: a step multiplies the
+// even codes of each group of four, then the odd ones.
+#include "gemm/microkernel.h"
+#include "simd.h"
+
+namespace dispatch::gemm {
+namespace {
+
+struct WideningLanes {
+  using Sum = __m256i;
+  static constexpr bool kIsFloat = false;
+  static constexpr int kPhases = 2, kFactorBytes = 8, kVectorBytes = 32, kUnroll = 1;
+  static constexpr int kRows[] = {6, 6, 2, 0};
+
+  static DISPATCH_INLINE Sum zero() { return _mm256_setzero_si256(); }
+  static DISPATCH_INLINE Sum splat(int32_t value) { return _mm256_set1_epi32(value); }
+  static DISPATCH_INLINE Sum load(const uint8_t* source) {
+    return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source));
+  }
+  static DISPATCH_INLINE void store(uint8_t* target, Sum sum) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(target), sum);
+  }
+  static DISPATCH_INLINE Sum add(Sum a, Sum b) { return _mm256_add_epi32(a, b); }
+  static DISPATCH_INLINE Sum factor(const uint8_t* a, int odd) {
+    return splat(read<int32_t>(a + 4 * odd));
+  }
+  static DISPATCH_INLINE Sum columns(const uint8_t* b, int odd) {
+    // Loading the codes again is free, and keeping them would take a register from the sums.
+    const Sum codes = load(odd ? opaque(b) : b);
+    return _mm256_srai_epi16(odd ? codes : _mm256_slli_epi16(codes, 8), 8);
+  }
+  // In assembly, since GCC would reorder the integer additions until the sums spill.
+  static DISPATCH_INLINE Sum multiply_add(Sum factor, Sum columns, Sum sum) {
+    Sum pairs;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sum), "=&x"(pairs)
+            : "x"(factor), "x"(columns));
+    return sum;
+  }
+};
+
+}  // namespace
+
+const TileSet& int8_tiles(bool) { return kTileSet<WideningLanes>; }
+
+}  // namespace dispatch::gemm

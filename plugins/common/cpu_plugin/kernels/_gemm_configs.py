@@ -1,0 +1,111 @@
+"""The configurations of the matrix products: defaults, alternatives to race, and checks."""
+
+from collections.abc import Iterator
+
+from dispatch.plugin import BackendError, Config, Signature
+
+from ..native import BACKEND
+
+NATIVE, ONLY_RHS, RESHAPED = STRATEGIES = ("native", "reshaped_only_rhs", "reshaped")
+# For each n0, the largest m0 whose sums fit the registers.
+MOST_ROWS = {"gemm": {8: 8, 16: 6, 32: 3, 64: 1}, "gemm_int8": {8: 6, 16: 6, 32: 2}}
+K0 = 4
+BLOCK_STEPS = {"mc": 1, "nc": 16, "kc": 4}
+MAX_BLOCK = 1 << 16
+# Arm's other parameters, at the values that describe the one layout here.
+FIXED = {
+    "v0": 1,
+    "h0": 1,
+    "interleave_lhs": False,
+    "interleave_rhs": False,
+    "transpose_rhs": False,
+    "export_to_cl_image_rhs": False,
+}
+
+
+def configs(signature: Signature, threads: int) -> list[Config]:
+    """The default, then the others that are worth racing."""
+    default = completed(signature, {})
+    found = [default, *(completed(signature, change) for change in _changes(signature, default))]
+    return [config for at, config in enumerate(found) if config not in found[:at]]
+
+
+def completed(signature: Signature, config: Config) -> Config:
+    """`config` with defaults for its missing keys, or a BackendError that says what is wrong."""
+    for name, value in config.items():
+        if name in FIXED:
+            if value != FIXED[name]:
+                raise _refusal(signature, f"{name} can only be {FIXED[name]}, not {value!r}")
+        elif name in ("m0", "n0", "k0", *BLOCK_STEPS):
+            if type(value) is not int or not 1 <= value <= MAX_BLOCK:
+                raise _refusal(signature, f"{name} must be from 1 to {MAX_BLOCK}, not {value!r}")
+        elif name != "strategy":
+            raise _refusal(signature, f"it has no parameter {name!r}")
+    strategy = str(config.get("strategy", _default_strategy(signature)))
+    if obstacle := _obstacle(signature, strategy):
+        raise _refusal(signature, obstacle)
+    m0, n0 = _tile(signature, config)
+    if config.get("k0", K0) != K0:
+        raise _refusal(signature, f"k0 can only be {K0}, not {config['k0']}")
+    blocks = _default_blocks(signature, strategy)
+    for name, step in BLOCK_STEPS.items():
+        blocks[name] = int(config.get(name, blocks[name]))
+        if blocks[name] % step:
+            raise _refusal(signature, f"{name} must be a multiple of {step}, not {blocks[name]}")
+    return {"strategy": strategy, "m0": m0, "n0": n0, "k0": K0, **blocks}
+
+
+def _obstacle(signature: Signature, strategy: str) -> str | None:
+    if strategy not in STRATEGIES:
+        return f"the strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}"
+    if strategy != RESHAPED and (signature["a_dtype"] != "float32" or signature["a_transposed"]):
+        kind = "transposed" if signature["a_transposed"] else signature["a_dtype"]
+        return f"`a` is {kind} and must be packed, which only the strategy {RESHAPED} does"
+    if strategy == NATIVE and (signature["packed"] or signature["b_transposed"]):
+        kind = "packed" if signature["packed"] else "transposed"
+        return f"the strategy {NATIVE} reads the rows of `b` in place, but `b` is {kind}"
+    return None
+
+
+def _default_strategy(signature: Signature) -> str:
+    is_small = signature["m"] < 8 or signature["n"] * signature["k"] <= 64 * 64
+    first = 0 if is_small else 1
+    return next(name for name in STRATEGIES[first:] if not _obstacle(signature, name))
+
+
+def _tile(signature: Signature, config: Config) -> tuple[int, int]:
+    most_rows = MOST_ROWS[signature.op]
+    # The widest tile for so many rows, since it keeps the most sums in flight.
+    rows = int(config.get("m0", min(signature["m"], 6)))
+    widths = [width for width, most in most_rows.items() if most >= rows]
+    n0 = int(config.get("n0", max(widths, default=8)))
+    m0 = int(config.get("m0", most_rows.get(n0, 1)))
+    if m0 > most_rows.get(n0, 0):
+        tiles = ", ".join(f"{most} x {width}" for width, most in most_rows.items())
+        raise _refusal(signature, f"it has no tile m0 x n0 of {m0} x {n0}; its largest are {tiles}")
+    return m0, n0
+
+
+def _default_blocks(signature: Signature, strategy: str) -> dict[str, int]:
+    is_skinny = signature["m"] < 32
+    if signature.op == "gemm_int8":
+        return {"mc": 504, "nc": 128, "kc": 2048 if signature["packed"] else 1024}
+    if strategy == NATIVE and is_skinny and signature["n"] * signature["k"] > 64 * 64:
+        return {"mc": 1008, "nc": 2048, "kc": 16}
+    if signature["packed"] and is_skinny:
+        return {"mc": 1008, "nc": 64 if signature["m"] < 4 else 16, "kc": 2048}
+    return {"mc": 1008, "nc": 128, "kc": 512}
+
+
+def _changes(signature: Signature, default: Config) -> Iterator[Config]:
+    yield from ({"strategy": name} for name in STRATEGIES if not _obstacle(signature, name))
+    for n0 in MOST_ROWS[signature.op]:
+        yield {"n0": n0, "nc": max(n0, int(default["nc"]))}
+    yield {"m0": 4, "n0": 16}
+    for kc, nc in ((128, 256), (256, 128), (256, 512), (1024, 64), (1024, 256)):
+        yield {"kc": kc, "nc": nc}
+    yield {"mc": 96}
+
+
+def _refusal(signature: Signature, reason: str) -> BackendError:
+    return BackendError(f"{signature.op} on {BACKEND} cannot run this configuration: {reason}")

@@ -1,0 +1,199 @@
+// A block of `b`, kc by nc, stays in the second-level cache while m0 rows of `a` at a time, in the
+// first-level cache, pass along it.
+#include "gemm/driver.h"
+
+#include <new>
+
+#include "runtime/parallel.h"
+
+namespace dispatch::gemm {
+namespace {
+
+constexpr int kTasksPerThread = 4;
+
+int width_index(int64_t columns) { return 63 - __builtin_clzll(columns / kVectorColumns); }
+
+// The next of the fewest equal parts, of at most `limit`, that cover [first, end).
+Span next_part(int64_t first, int64_t end, int64_t limit, int64_t step) {
+  const int64_t left = end - first;
+  if (left <= limit) return {first, left};
+  return {first, round_up(ceil_div(left, ceil_div(left, limit)), step)};
+}
+
+// Moves past `columns`, which must end a panel unless one vector at most follows.
+void advance(Tiles& tiles, const TileSet& set, int64_t columns) {
+  tiles.b.data += columns / kPanelColumns * tiles.b.panel;
+  tiles.b.data += columns % kPanelColumns / kVectorColumns * set.vector_bytes;
+  tiles.c += columns * kSumBytes;
+  if (tiles.column_terms) tiles.column_terms += columns * kSumBytes;
+}
+
+// A tile that is wider than the columns left, so its sums live outside the result.
+void multiply_ragged(Tiles tiles, const TileSet& set, int64_t rows, int64_t columns) {
+  constexpr int64_t kStride = kPanelColumns * kSumBytes;
+  alignas(kCacheLine) uint8_t sums[TileSet::kMaxRows][kStride], terms[kStride] = {};
+  const auto copy = [bytes = columns * kSumBytes](uint8_t* target, const uint8_t* source) {
+    constexpr int kHalf = kStride / 2;
+    if (bytes < kHalf) return copy_short(target, source, bytes);
+    std::memcpy(target, source, kHalf);
+    std::memcpy(target + bytes - kHalf, source + bytes - kHalf, kHalf);
+  };
+  uint8_t* c = std::exchange(tiles.c, sums[0]);
+  const int64_t stride = std::exchange(tiles.c_stride, kStride);
+  for (int64_t row = 0; row < rows && tiles.resumes; ++row) {
+    std::memset(sums[row], 0, kStride);
+    copy(sums[row], c + row * stride);
+  }
+  if (tiles.column_terms) copy(terms, std::exchange(tiles.column_terms, terms));
+  tiles.count = 1;
+  set.kernels[columns > kVectorColumns][rows - 1](tiles);
+  for (int64_t row = 0; row < rows; ++row) copy(c + row * stride, sums[row]);
+}
+
+// One row of tiles: as many of width n0 as fit, then narrower ones.
+void multiply_strip(Tiles tiles, const TileSet& set, int64_t n0, int64_t rows, int64_t columns) {
+  const int widest = width_index(n0);
+  for (int width = widest; width >= 0 && columns > 0; --width) {
+    if (width == 0 && widest > 0 && columns != kVectorColumns) break;
+    tiles.count = columns / kVectorColumns >> width;
+    if (tiles.count == 0) continue;
+    set.kernels[width][rows - 1](tiles);
+    const int64_t done = tiles.count * kVectorColumns << width;
+    advance(tiles, set, done);
+    columns -= done;
+  }
+  if (columns > 0) multiply_ragged(tiles, set, rows, columns);
+}
+
+class Task {
+ public:
+  Task(const Product& product, const Blocking& blocking, const Arithmetic& arithmetic)
+      : k_(product.k), blocking_(blocking), arithmetic_(arithmetic), scratch_(own_scratch()) {}
+
+  void run(const Matrices& matrices, Span all_rows, Span all_columns) {
+    for (int64_t row = all_rows.first; row < all_rows.end();) {
+      const Span rows = next_part(row, all_rows.end(), blocking_.mc, 1);
+      int64_t depth_done = 0;
+      do {  // Also for K = 0, whose result is the bias.
+        const Span depth = next_part(depth_done, k_, blocking_.kc, kInt8Group);
+        const Left left = arithmetic_.left(matrices.a, rows, depth, scratch_.left);
+        for (int64_t column = all_columns.first; column < all_columns.end();) {
+          const Span columns{column, std::min(blocking_.nc, all_columns.end() - column)};
+          const RightBlock right = arithmetic_.right(matrices.b, depth, columns, scratch_.right);
+          uint8_t* c = matrices.c + row * matrices.c_stride + column * kSumBytes;
+          run_block(left, right, c, matrices.c_stride, rows.count, depth);
+          column += right.columns;
+        }
+        depth_done = depth.end();
+      } while (depth_done < k_);
+      row = rows.end();
+    }
+  }
+
+ private:
+  struct Buffers {
+    Scratch left, right;
+  };
+
+  static Buffers& own_scratch() {
+    thread_local Buffers buffers;
+    return buffers;
+  }
+
+  void run_block(Left left, const RightBlock& right, uint8_t* c, int64_t c_stride, int64_t rows,
+                 Span depth) const {
+    Tiles tiles{left, right.panels, c, c_stride, 0, 0, right.column_terms, depth.first > 0, false};
+    tiles.steps = ceil_div(depth.count, arithmetic_.group);
+    tiles.relu = arithmetic_.relu && depth.end() == k_;
+    const int64_t m0 = blocking_.m0;
+    while (rows > 0) {
+      // The last few strips share their rows evenly, since a thin one leaves the multipliers idle.
+      const int64_t height = rows > 3 * m0 ? m0 : next_part(0, rows, m0, 1).count;
+      multiply_strip(tiles, *arithmetic_.tiles, blocking_.n0, height, right.columns);
+      tiles.a.data += height * left.stride;
+      if (left.row_terms) tiles.a.row_terms += height;
+      tiles.c += height * c_stride;
+      rows -= height;
+    }
+  }
+
+  const int64_t k_;
+  const Blocking& blocking_;
+  const Arithmetic& arithmetic_;
+  Buffers& scratch_;
+};
+
+// How large a part of one product a task takes.
+struct Cut {
+  int64_t rows, columns;
+};
+
+// Each part reads its own rows and columns, so the cut with the least to read and copy wins.
+Cut cut_into(int64_t parts, const Product& product, const Blocking& blocking,
+             const Arithmetic& arithmetic) {
+  constexpr double kCopying = 4;
+  const int64_t tile_width = std::max<int64_t>(blocking.n0, kPanelColumns);
+  Cut best{product.m, product.n};
+  double least = 0;
+  for (int64_t across = 1; across <= parts && parts > 1; ++across) {
+    const Cut cut{std::min(product.m, round_up(ceil_div(product.m, parts / across), blocking.m0)),
+                  std::min(product.n, round_up(ceil_div(product.n, across), tile_width))};
+    const double cost = 0.05 * cut.rows * cut.columns +
+                        cut.rows * (arithmetic.copies_left ? kCopying : 1) +
+                        cut.columns * (arithmetic.copies_right ? kCopying : 1);
+    if (across == 1 || cost < least) best = cut, least = cost;
+  }
+  return best;
+}
+
+}  // namespace
+
+Blocking::Blocking(Value settings)
+    : packs_left(settings.at("strategy").text() == "reshaped"),
+      packs_right(settings.at("strategy").text() != "native"),
+      m0(settings.at("m0").integer()),
+      n0(settings.at("n0").integer()),
+      mc(settings.at("mc").integer()),
+      nc(settings.at("nc").integer()),
+      kc(settings.at("kc").integer()),
+      threads(settings.at("threads").integer()) {
+  require(m0 >= 1 && m0 <= TileSet::kMaxRows && n0 >= kVectorColumns && (n0 & (n0 - 1)) == 0 &&
+              width_index(n0) < TileSet::kWidths,
+          "a tile within the table");
+  require(mc > 0 && nc > 0 && nc % kPanelColumns == 0 && kc > 0 && kc % kInt8Group == 0,
+          "blocks of whole panels and steps");
+}
+
+Scratch::~Scratch() { ::operator delete(memory_, std::align_val_t{kCacheLine}); }
+
+uint8_t* Scratch::take(int64_t bytes) {
+  if (bytes > bytes_) {
+    auto* larger = static_cast<uint8_t*>(::operator new(bytes, std::align_val_t{kCacheLine}));
+    ::operator delete(std::exchange(memory_, larger), std::align_val_t{kCacheLine});
+    bytes_ = bytes;
+  }
+  return memory_;
+}
+
+void multiply(const Product& product, const Blocking& blocking, const Arithmetic& arithmetic) {
+  require(arithmetic.tiles->kernels[width_index(blocking.n0)][blocking.m0 - 1], "a known tile");
+  const int64_t m = product.m, n = product.n, k = product.k, batches = product.batches;
+  if (m == 0 || n == 0 || batches == 0) return;
+  const double loads = (m + 2.0) * (n + 8.0) * (k + 4.0);
+  const Schedule schedule(blocking.threads, batches * (20 + loads / 48));
+  const int64_t tasks = std::min<int64_t>(schedule.tasks(), kTasksPerThread * schedule.threads());
+  const int64_t even = tasks / schedule.threads() * schedule.threads();
+  const Cut cut = cut_into(ceil_div(even, batches), product, blocking, arithmetic);
+  const int64_t across = ceil_div(n, cut.columns), parts = across * ceil_div(m, cut.rows);
+  schedule.run_ranges(batches * parts, 1, [&](int64_t first, int64_t last) {
+    Task task(product, blocking, arithmetic);
+    for (int64_t unit = first; unit < last; ++unit) {
+      const int64_t part = unit % parts;
+      const int64_t row = part / across * cut.rows, column = part % across * cut.columns;
+      task.run(product.matrices(unit / parts), {row, std::min(cut.rows, m - row)},
+               {column, std::min(cut.columns, n - column)});
+    }
+  });
+}
+
+}  // namespace dispatch::gemm

@@ -1,0 +1,65 @@
+// A call's operands as a batch of matrix products.
+#pragma once
+
+#include "gemm/tile.h"
+#include "runtime/binding.h"
+
+namespace dispatch::gemm {
+
+// Any strides, in bytes.
+struct Matrix {
+  const uint8_t* data;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t itemsize;
+
+  const uint8_t* at(int64_t row, int64_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  Matrix from(int64_t row, int64_t column) const {
+    return {at(row, column), row_stride, column_stride, itemsize};
+  }
+};
+
+// One product of the batch. A packed `b` has strides between its steps and between its panels.
+struct Matrices {
+  Matrix a;
+  Matrix b;
+  uint8_t* c;
+  int64_t c_stride;
+};
+
+// The signature's facts about the operands.
+struct Layout {
+  explicit Layout(Value settings);
+
+  bool a_transposed;
+  bool b_transposed;
+  bool packed;
+};
+
+class Product {
+ public:
+  // Reads the first two operands and makes the result.
+  Product(Call& call, const Layout& layout, Dtype result);
+
+  Matrices matrices(int64_t position) const;
+
+  int64_t m, n, k;
+  int64_t batches = 1;
+
+ private:
+  struct Axis {
+    int64_t length, a_stride, b_stride, c_stride;
+  };
+  static constexpr int kMaxAxes = 64;
+
+  void read_packed(Value packed, int64_t group);
+  void fold_batch_into_rows();
+
+  Matrices first_;
+  Axis axes_[kMaxAxes];
+  int axis_count_;
+};
+
+}  // namespace dispatch::gemm
