@@ -7,7 +7,8 @@
 //   Decoder<S>::accumulate(s, v)   s + v, for float storages
 //   Affine<S>                      a row's scale and bias
 //
-// No code goes through ucvtf: on Neoverse it runs at a quarter of the rate of an add or a permute.
+// Codes avoid ucvtf where they can: on Neoverse it runs at a quarter of the rate of an add or a
+// zip. Two-register tbl would save a step, but GCC 12 spills accumulators to form the pairs.
 #pragma once
 
 #include "rows/storage.h"
@@ -25,17 +26,20 @@ DISPATCH_INLINE uint8x16_t load_up_to_16(const uint8_t* source, int bytes) {
   return from_words(read<uint64_t>(source), read<uint64_t>(source + bytes - 8) >> 8 * (16 - bytes));
 }
 
-// Four floats, made of the bytes of two registers. Lane i takes those that `picks + i * step` name.
-DISPATCH_INLINE float32x4_t assemble(uint8x16x2_t bytes, uint32_t picks, uint32_t step) {
-  const uint32x4_t lanes = {picks, picks + step, picks + 2 * step, picks + 3 * step};
-  return vreinterpretq_f32_u8(vqtbl2q_u8(bytes, vreinterpretq_u8_u32(lanes)));
+// Floats from their low and high 16 bits. zip runs on twice as many pipes as a widening shift.
+DISPATCH_INLINE Floats join_halves(uint16x8_t low, uint16x8_t high) {
+  return {vreinterpretq_f32_u16(vzip1q_u16(low, high)),
+          vreinterpretq_f32_u16(vzip2q_u16(low, high))};
 }
 
-// Eight bytes as floats. A byte under the exponent of 2^23 is that number plus the byte.
+DISPATCH_INLINE Floats widen_bfloats(uint8x16_t bytes) {
+  return join_halves(vdupq_n_u16(0), vreinterpretq_u16_u8(bytes));
+}
+
+// The first eight bytes as floats. Under the exponent of 2^23, a byte is that number plus itself.
 DISPATCH_INLINE Floats widen_bytes(uint8x16_t bytes) {
-  const Floats offset = splat(0x1p23f);
-  const uint8x16x2_t both = {bytes, vreinterpretq_u8_f32(offset.low)};
-  return sub({assemble(both, 0x13121100, 1), assemble(both, 0x13121104, 1)}, offset);
+  const uint16x8_t codes = vreinterpretq_u16_u8(vzip1q_u8(bytes, vdupq_n_u8(0)));
+  return sub(join_halves(codes, vdupq_n_u16(0x4B00)), splat(0x1p23f));
 }
 
 template <Storage S>
@@ -55,7 +59,11 @@ struct OneByOne {
 
 template <>
 struct Decoder<Storage::kF32> : OneByOne<Storage::kF32> {
-  static DISPATCH_INLINE Floats one(const uint8_t* source) { return load(source); }
+  static DISPATCH_INLINE Floats one(const uint8_t* source) {
+    Floats vector = load(source);
+    __asm__("" : "+w"(vector.low), "+w"(vector.high));  // Keeps the loads together, as one ldp.
+    return vector;
+  }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
     if (bytes <= 16) return {vreinterpretq_f32_u8(load_up_to_16(source, bytes)), vdupq_n_f32(0)};
     return {read<float32x4_t>(source),
@@ -78,10 +86,7 @@ struct HalfDecoder : OneByOne<S> {
       const float16x8_t halves = vreinterpretq_f16_u8(bytes);
       return {vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves)};
     } else {
-      // zip runs on twice as many pipes as shll.
-      const uint16x8_t halves = vreinterpretq_u16_u8(bytes), zeros = vdupq_n_u16(0);
-      return {vreinterpretq_f32_u16(vzip1q_u16(zeros, halves)),
-              vreinterpretq_f32_u16(vzip2q_u16(zeros, halves))};
+      return widen_bfloats(bytes);
     }
   }
 };
@@ -122,21 +127,26 @@ struct PackedDecoder {
   // The even codes go to a vector's low half, the odd to its high half.
   template <class Use>
   static DISPATCH_INLINE void run(const uint8_t* source, Use use) {
-    const uint8x16_t pairs = load_pairs(source), mask = vdupq_n_u8((1 << Bits) - 1);
-    const uint8x16_t shifted = vshrq_n_u8(pairs, Bits);
-    const uint8x16x2_t even = top_bytes(vandq_u8(pairs, mask));
-    const uint8x16x2_t odd = top_bytes(Bits == 4 ? shifted : vandq_u8(shifted, mask));
-    unroll<kRun>([&](auto step) DISPATCH_LAMBDA {
-      constexpr uint32_t kNext = 0x01010000,
-                         kPicks = 0x1000FFFF + 4 * decltype(step)::value * kNext;
-      use(step, Floats{assemble(even, kPicks, kNext), assemble(odd, kPicks, kNext)});
-    });
+    const uint8x16_t pairs = load_pairs(source), nibbles = vandq_u8(pairs, vdupq_n_u8(0xF));
+    const Bfloats even = look_up(nibbles);
+    const Bfloats odd = look_up(vshrq_n_u8(Bits == 4 ? pairs : nibbles, Bits));
+    const auto two = [&](auto step, uint8x16_t evens, uint8x16_t odds) DISPATCH_LAMBDA {
+      const Floats low = widen_bfloats(evens), high = widen_bfloats(odds);
+      use(step, Floats{low.low, high.low});
+      use(std::integral_constant<int, decltype(step)::value + 1>{}, Floats{low.high, high.high});
+    };
+    two(std::integral_constant<int, 0>{}, even.front, odd.front);
+    two(std::integral_constant<int, 2>{}, even.back, odd.back);
   }
   static DISPATCH_INLINE Floats in_lane_order(Floats vector) {
     return {vzip1q_f32(vector.low, vector.high), vzip2q_f32(vector.low, vector.high)};
   }
 
  private:
+  struct Bfloats {
+    uint8x16_t front, back;
+  };
+
   // 32 codes, two in the low bits of each byte.
   static DISPATCH_INLINE uint8x16_t load_pairs(const uint8_t* source) {
     if constexpr (Bits == 4) return read<uint8x16_t>(source);
@@ -144,13 +154,14 @@ struct PackedDecoder {
     return vzip1q_u8(bytes, vshrq_n_u8(bytes, 4));
   }
 
-  // Bytes 2 and 3 of each code as a float. Below 16, bytes 0 and 1 are zero.
-  static DISPATCH_INLINE uint8x16x2_t top_bytes(uint8x16_t codes) {
-    const uint8x16_t third = {0x00, 0x80, 0x00, 0x40, 0x80, 0xA0, 0xC0, 0xE0,
-                              0x00, 0x10, 0x20, 0x30, 0x40, 0x50, 0x60, 0x70};
-    const uint8x16_t fourth = {0x00, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x40, 0x40,
-                               0x41, 0x41, 0x41, 0x41, 0x41, 0x41, 0x41, 0x41};
-    return {vqtbl1q_u8(third, codes), vqtbl1q_u8(fourth, codes)};
+  // The low `Bits` bits of 16 nibbles. Such small integers are exact as bfloat16.
+  static DISPATCH_INLINE Bfloats look_up(uint8x16_t nibbles) {
+    const uint8x16_t low_bytes = Bits == 4 ? from_words(0xE0C0A08040008000, 0x7060504030201000)
+                                           : vreinterpretq_u8_u32(vdupq_n_u32(0x40008000));
+    const uint8x16_t high_bytes = Bits == 4 ? from_words(0x4040404040403F00, 0x4141414141414141)
+                                            : vreinterpretq_u8_u32(vdupq_n_u32(0x40403F00));
+    const uint8x16_t low = vqtbl1q_u8(low_bytes, nibbles), high = vqtbl1q_u8(high_bytes, nibbles);
+    return {vzip1q_u8(low, high), vzip2q_u8(low, high)};
   }
 
   static DISPATCH_INLINE Floats spread(uint32_t codes) {
@@ -172,7 +183,7 @@ struct Affine {
   float32x2_t pair;
 
   static DISPATCH_INLINE Affine load(const uint8_t* source) {
-    if constexpr (param_bytes(S) == 8) return {read<float32x2_t>(source)};
+    if constexpr (param_bytes(S) == 8) return {vreinterpret_f32_u8(vld1_u8(source))};
     const float32x2_t halves = {read<float>(source), 0};
     return {vget_low_f32(vcvt_f32_f16(vreinterpret_f16_f32(halves)))};
   }
