@@ -8,6 +8,8 @@ marks the hooks `dispatch_probe`, `dispatch_kernels`, `dispatch_ops` and `dispat
     DEVICE_KIND = "accelerator"  probe only when asked for; the default is "cpu"
 """
 
+from .ops._bag_helpers import BagOperands, bags_of, checked_bags
+from .ops._bags import Bags
 from .ops._products import Product, product_of
 from .optim import Step
 from .runtime.arrays import ArrayHolder, as_array, device_of
@@ -15,7 +17,7 @@ from .runtime.convert import as_choice, as_flag, as_floats, as_indices, as_int
 from .runtime.device_api import Device, DeviceArray
 from .runtime.errors import BackendError, InvalidInput
 from .runtime.hooks import API_VERSION, hookimpl
-from .runtime.kernel import Config, Kernel, Launch, Probe, Runner
+from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.policy import current_settings
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
@@ -30,6 +32,8 @@ __all__ = [
     "Arguments",
     "ArrayHolder",
     "BackendError",
+    "BagOperands",
+    "Bags",
     "Case",
     "Config",
     "Device",
@@ -57,10 +61,13 @@ __all__ = [
     "as_indices",
     "as_int",
     "as_table",
+    "bags_of",
+    "checked_bags",
     "current_settings",
     "device_of",
     "hookimpl",
     "product_of",
+    "requires",
     "row_bytes",
     "row_chunks",
 ]

@@ -116,12 +116,22 @@ class Backend:
         if probe.available:
             kernels = self._hooks.dispatch_kernels(probe=probe)
             self.kernels = _all_of(Kernel, kernels, "dispatch_kernels")
+            _check_names(self.kernels)
             if self.is_accelerator:
                 device = self._hooks.dispatch_device(probe=probe)
                 if not isinstance(device, Device):
                     raise TypeError(f"dispatch_device returned {device!r}, not a Device")
                 self.device = device
         self.probe = probe
+
+
+def _check_names(kernels: Iterable[Kernel]) -> None:
+    """A stored measurement finds its kernel by name."""
+    seen = set()
+    for kernel in kernels:
+        if (kernel.op, kernel.name) in seen:
+            raise ValueError(f"it has two kernels of {kernel.op} named {kernel.name!r}")
+        seen.add((kernel.op, kernel.name))
 
 
 def _all_of(kind: type[T], values: Iterable[object] | None, hook: str) -> list[T]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from .signature import Signature
 
 Config = Mapping[str, int | str | bool]
 Runner = Callable[..., Any]
+Outputs = Literal["never", "contiguous", "rows"]
 
 
 class Probe(NamedTuple):
@@ -27,6 +28,25 @@ class Launch(NamedTuple):
 
     threads: int
     config: Config
+
+
+def requires(**allowed: object) -> Callable[[Signature, int], str | None]:
+    """A kernel's `refuse`, from the value, or tuple of values, that it takes for each fact.
+
+    For example, `requires(dtype="float32", mode=("sum", "mean"), padded=False)`.
+    """
+    choices = {name: v if isinstance(v, tuple) else (v,) for name, v in allowed.items()}
+
+    def refuse(signature: Signature, threads: int) -> str | None:
+        for name, values in choices.items():
+            if name not in signature.facts:
+                known = ", ".join(signature.facts)
+                raise ValueError(f"{signature.op} has no fact {name!r}; its facts are {known}")
+            if signature[name] not in values:
+                return f"it needs {name}={' or '.join(map(repr, values))}, not {signature[name]!r}"
+        return None
+
+    return refuse
 
 
 def _accept(signature: Signature, threads: int) -> str | None:
@@ -65,6 +85,14 @@ class Kernel:
     configs: Callable[[Signature, int], Sequence[Config]] = _one_config
     variant: Callable[[Signature, Config], str] | None = None
     shortcut: Callable[..., Runner] | None = None
-    out: Literal["never", "contiguous", "rows"] = "never"
+    out: Outputs = "never"
     repeatable: bool = True
     configs_agree: bool = True
+
+    def __post_init__(self) -> None:
+        # Found here, a slip costs one warning at start-up instead of failing a user's call.
+        for field in ("bind", "cost", "refuse", "configs"):
+            if not callable(value := getattr(self, field)):
+                raise TypeError(f"{self.name}: {field} must be a function, not {value!r}")
+        if self.out not in get_args(Outputs):
+            raise ValueError(f"{self.name}: out is {self.out!r}, not one of {get_args(Outputs)}")
