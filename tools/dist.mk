@@ -1,0 +1,42 @@
+# `make dist` puts every package's sdist in dist/, with the wheels that this machine can build from
+# them. A plugin joins by adding its folder's name to DIST_WHEELS in its targets.mk, with any
+# prerequisites in DIST_NEEDS and any variables for its build in DIST_ENV_<name>.
+
+DIST_PLUGINS := $(patsubst plugins/%/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+# Cross-building takes Debian's compiler and Python for the other machine.
+DIST_CROSS := $(foreach plugin,$(FOREIGN_BACKEND),$(if $(shell command -v apt-get),\
+	$(if $(shell command -v $(MACHINE_OF_$(plugin))-linux-gnu-g++),$(plugin))))
+DIST_CPU := $(CPU_BACKEND) $(DIST_CROSS)
+IS_LINUX := $(filter Linux,$(shell uname -s))
+
+.PHONY: ci-dist dist test-dist
+dist: $(STAMPS)/extra-dist $(STAMPS)/extra-build $(DIST_NEEDS) \
+		$(foreach plugin,$(DIST_CROSS),$(call sysroot,$(plugin))/unpacked)
+	rm -rf dist build/dist
+	$(MAKE) $(SIDE_BY_SIDE) $(DIST_CPU:%=dist-cpu-wheel-%) \
+		$(addprefix dist-wheel-,$(DIST_WHEELS) kernels) $(DIST_PLUGINS:%=dist-sdist-%)
+	@ls dist
+
+# Installs what `make dist` left, and the last commit from its git URL.
+test-dist: $(STAMPS)/extra-test
+	$(BIN)/python -m pytest -p no:cacheprovider tools/dist_tests $(ARGS)
+
+# The emulated tests use the released wheel, which also saves compiling it twice.
+ci-dist: dist $(STAMPS)/extra-test
+	$(MAKE) $(SIDE_BY_SIDE) WHEELS=dist test-dist $(sort test-neon $(FOREIGN_BACKEND:%=test-%)) \
+		estimate-neon
+
+dist-sdist-%:
+	$(BIN)/python -m build --quiet --sdist --outdir dist $(if $(filter kernels,$*),.,plugins/$*)
+
+dist-wheel-%: dist-sdist-%
+	$(DIST_ENV_$*) $(PIP_WHEEL) --wheel-dir dist dist/dispatch_$*-*.tar.gz
+
+dist-cpu-wheel-%: dist-sdist-%
+	$(if $(filter $*,$(DIST_CROSS)),$(call cross_pip_wheel,$*),$(PIP_WHEEL)) $(WERROR) \
+		-Cbuild-dir=$(abspath build/dist/$*/cmake) --wheel-dir build/dist/$* dist/dispatch_$*-*.tar.gz
+	$(if $(IS_LINUX),$(call audit,$*),cp build/dist/$*/*.whl dist)
+
+audit = $(if $(filter $(1),$(DIST_CROSS)),\
+	AUDITWHEEL_LD_LIBRARY_PATH=/usr/$(MACHINE_OF_$(1))-linux-gnu/lib) \
+	$(BIN)/auditwheel repair --wheel-dir dist build/dist/$(1)/*.whl
