@@ -24,7 +24,7 @@ EDGES = ("line", "whole", "overlap", "short")
 KERNEL = re.compile(r"pool_tile<\S+\)(\d), (\w+), \S+\)(\d), (\d+), \S+\)(\d)>")
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z) .*?(0x[0-9a-f]+)$")
 # The stack, a call, a byte or half load, or a move into one lane.
-SLOW = re.compile(r"\bsp\b|^bl|^ldu?rs?[bh] |^\w+ (v\d+\.\w|\{.*\})\[")
+SLOW = re.compile(r"\b(sp|x29)\b|^bl|^ldu?rs?[bh] |^\w+ (v\d+\.\w|\{.*\})\[")
 
 
 class Core(NamedTuple):
