@@ -95,7 +95,9 @@ def test_the_core_alone_needs_no_compiler(environment):
 
 
 def test_the_wheels_install_and_run(environment):
-    wheels = {path.name.partition("-")[0].removeprefix("dispatch_"): path for path in DIST.glob("*.whl")}
+    wheels = {
+        path.name.partition("-")[0].removeprefix("dispatch_"): path for path in DIST.glob("*.whl")
+    }
     native = {name: path for name, path in wheels.items() if name not in FOREIGN}
     environment.install(*native.values())
     assert set(environment.backends()) == {"numpy", *native} - {"kernels"}
