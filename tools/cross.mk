@@ -42,7 +42,7 @@ plugin_python = $(strip $(if $(call is_emulated,$(1)),\
 	$(BIN)/python))
 plugin_check = $(call plugin_python,$(1),$(2)) -m dispatch check $(1) --strict
 plugin_pytest = $(call plugin_python,$(1),$(2)) -m pytest -p no:cacheprovider \
-	$(wildcard plugins/common/tests plugins/$(1)/tests)
+	plugins/common/tests $(wildcard plugins/$(1)/tests)
 # Without isolation, or pip would fetch the target's CMake.
 cross_pip_wheel = _PYTHON_HOST_PLATFORM=linux-$(MACHINE_OF_$(1)) \
 	SETUPTOOLS_EXT_SUFFIX=.cpython-$(subst .,,$(PYTHON_VERSION))-$(MACHINE_OF_$(1))-linux-gnu.so \

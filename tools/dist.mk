@@ -19,7 +19,7 @@ dist: $(STAMPS)/extra-dist $(STAMPS)/extra-build $(DIST_NEEDS) \
 
 # Installs what `make dist` left, and the last commit from its git URL.
 test-dist: $(STAMPS)/extra-test
-	$(BIN)/python -m pytest -p no:cacheprovider tools/dist_tests $(ARGS)
+	$(BIN)/python -m pytest -p no:cacheprovider tools/tests/test_installs.py $(ARGS)
 
 # The emulated tests use the released wheel, which also saves compiling it twice.
 ci-dist: dist $(STAMPS)/extra-test
