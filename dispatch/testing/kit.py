@@ -9,10 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..runtime import registry
+from ..runtime.arrays import arrays_in
 from ..runtime.errors import BackendError, cause_of
 from ..runtime.policy import current_settings, using
+from ..runtime.spec import Case
 from .compare import Mismatch
 from .trial import Trial
+
+BRIEF_INPUT_BYTES = 1 << 15
 
 
 class Problem(NamedTuple):
@@ -41,13 +45,15 @@ def check(
     *,
     full: bool = False,
     strict: bool = False,
+    brief: bool = False,
     seed: int = 0,
     on_case: Callable[[str, str], None] = lambda op, case: None,
 ) -> list[OpReport]:
     """Check every op that the backend has kernels for, or those in `ops`.
 
     `full` adds many widths and large inputs. `strict` fails a backend that declines any case but
-    an optional one. A kernel that reads past an array crashes the process, by design; the
+    an optional one. `brief`, for slow simulators, leaves out large cases and the reruns in other
+    layouts. A kernel that reads past an array crashes the process, by design; the
     `dispatch check` command runs this in a child and names the case.
     """
     reports = []
@@ -57,10 +63,12 @@ def check(
             report = OpReport(backend, op)
             has_computed = False
             for turn, case in enumerate(spec.cases(np.random.default_rng(seed), full)):
+                if brief and _input_bytes(case) > BRIEF_INPUT_BYTES:
+                    continue
                 on_case(op, case.name)
                 trial = Trial(spec, case, backend, turn)
                 try:
-                    trial.run()
+                    trial.run(brief)
                 except Exception as error:
                     message = str(error) if isinstance(error, Mismatch) else cause_of(error)
                     report.failures.append(Problem(case.name, f"{trial.stage}: {message}"))
@@ -87,3 +95,8 @@ def ops_of(backend: str, wanted: Sequence[str] | None = None) -> list[str]:
         if registry.find_op(op, disabled).name not in offered:
             raise BackendError(f"the backend {backend!r} has no kernel for {op}")
     return list(wanted) if wanted else sorted(offered)
+
+
+def _input_bytes(case: Case) -> int:
+    arguments = (*case.arguments.args, *case.arguments.kwargs.values())
+    return sum(array.nbytes for array in arrays_in(arguments))

@@ -49,9 +49,13 @@ class Trial:
         self._is_accelerator = plugin is not None and plugin.is_accelerator
         self._first: tuple[Kernel, Config, Any] | None = None
 
-    def run(self) -> None:
+    def run(self, brief: bool = False) -> None:
         self._attempt("as given", self._fresh())
         if self._case.as_is or not self.has_run:
+            return
+        if brief:
+            if self._is_valid(self._fresh()):
+                self._try_configs(1)
             return
         for name, layout in LAYOUTS.items():
             arguments = self._placed(layouts.relaid(self._case.arguments, layout))
@@ -62,7 +66,7 @@ class Trial:
             self._attempt(f"on {THREADS} threads", self._fresh())
         if self._is_accelerator:
             self._try_on_device()
-        self._try_configs()
+        self._try_configs(CONFIGS_PER_CASE)
         if self._spec.result and self._case.raises is None:
             self._try_outputs()
 
@@ -77,12 +81,12 @@ class Trial:
                 out = layouts.poisoned(*self._spec.result(signature, *operands))
                 self._attempt("out on the device", moved, out=to_device(out, signature.device))
 
-    def _try_configs(self) -> None:
+    def _try_configs(self, count: int) -> None:
         """Each case takes the next few, so that together the cases cover them all."""
         offers, _ = gather(self._spec, self._spec.examine(self._fresh())[0], current_settings())
         choices = [(offer, config) for offer in offers for config in offer.configs]
-        for step in range(min(CONFIGS_PER_CASE, len(choices)) if len(choices) > 1 else 0):
-            offer, config = choices[(self._turn * CONFIGS_PER_CASE + step) % len(choices)]
+        for step in range(min(count, len(choices)) if len(choices) > 1 else 0):
+            offer, config = choices[(self._turn * count + step) % len(choices)]
             self._attempt(
                 f"{offer.kernel.name} {dict(config)}", self._fresh(), forced=(offer, config)
             )
