@@ -1,0 +1,59 @@
+"""Arrays in OpenCL buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from dispatch.plugin import DeviceArray
+
+if TYPE_CHECKING:
+    from .device import OpenCLDevice
+
+BACKEND = "opencl"
+
+
+class Memory:
+    """A buffer, which is freed with the last array that uses it.
+
+    A part of an `arena` starts `offset` bytes into it. `derived` holds what kernels computed from
+    the contents, such as a reshaped copy; it is dropped when they are written.
+    """
+
+    __slots__ = ("__weakref__", "arena", "buffer", "derived", "offset")
+
+    def __init__(self, buffer: Any, arena: Memory | None = None, offset: int = 0) -> None:
+        self.buffer = buffer
+        self.arena = arena
+        self.offset = offset
+        self.derived: dict[Hashable, OpenCLArray] = {}
+
+
+class OpenCLArray(DeviceArray):
+    """It fills its memory. An empty one has no buffer, and a kernel sees a null pointer."""
+
+    device = BACKEND
+
+    def __init__(
+        self, owner: OpenCLDevice, memory: Memory, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        self.owner = owner
+        self.memory = memory
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+
+    def to_host(self) -> NDArray[Any]:
+        return self.owner.download(self)
+
+    def reshape(self, shape: tuple[int, ...]) -> OpenCLArray:
+        shape = tuple(shape)
+        if math.prod(shape) != self.size or min(shape, default=0) < 0:
+            raise ValueError(f"{self!r} cannot be reshaped to {shape}")
+        return OpenCLArray(self.owner, self.memory, shape, self.dtype)
+
+    def overlaps(self, other: DeviceArray) -> bool:
+        return isinstance(other, OpenCLArray) and other.memory is self.memory and self.size > 0

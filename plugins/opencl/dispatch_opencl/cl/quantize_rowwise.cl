@@ -1,0 +1,81 @@
+// Rows of INPUT to the fused layout: one pass for a row's range, and one for its codes.
+
+#include "basics.cl"
+#include "division.cl"
+#include "reductions.cl"
+#include "values.cl"
+
+#include "input.cl"
+
+DEFINE_ROW_REDUCTION(row_largest, float2, LARGER)
+
+INLINE ushort half_bits(float value) {
+  ushort bits;
+  vstore_half_rte(value, 0, (half*)&bits);
+  return bits;
+}
+
+INLINE float nearest_half(float value) {
+  const ushort bits = half_bits(value);
+  return vload_half(0, (const half*)&bits);
+}
+
+// The first code goes in the low bits, and the spare bits of the last byte are zero.
+INLINE void store_codes(uint8 codes, int bits, int count, global uchar* to) {
+  const uint8 lanes = (uint8)(0, 1, 2, 3, 4, 5, 6, 7);
+  const uint8 placed = (codes & as_uint8(lanes < (uint)count)) << (lanes * (uint)bits & 31u);
+  const uint low = placed.s0 | placed.s1 | placed.s2 | placed.s3;
+  const uint high = placed.s4 | placed.s5 | placed.s6 | placed.s7;
+  const ulong word = bits == 8 ? upsample(high, low) : low | high;
+  if (count == CHUNK && bits == 8 && IS_ALIGNED(to, 8)) {
+    *(global ulong*)to = word;
+  } else if (count == CHUNK && bits == 4 && IS_ALIGNED(to, 4)) {
+    *(global uint*)to = word;
+  } else {
+    for (int byte = 0; 8 * byte < count * bits; ++byte) to[byte] = word >> (8 * byte);
+  }
+}
+
+kernel void quantize_rowwise(global uchar* restrict out, global const INPUT* x, long rows, long dim,
+                             long bits, long lane_bits, FAULT) {
+  local float2 shared[LARGEST_GROUP];
+  const long code_bytes = (dim * bits + 7) / 8, stride = code_bytes + (bits == 8 ? 8 : 4);
+  const float top = (1 << bits) - 1;
+  FOR_EACH_ITEM_IN_STEP(item, rows << lane_bits) {
+    const long row = item >> lane_bits, length = row < rows ? dim : 0;
+    float8 highest = dim ? -INFINITY : 0.0f, negated_lowest = highest;
+    FOR_EACH_PIECE(column, CHUNK, item, lane_bits, length) {
+      const float8 values = load_input(x + row * dim + column, chunk_length(column, dim));
+      highest = LARGER(highest, values);
+      negated_lowest = LARGER(negated_lowest, -values);
+    }
+    const float2 ends =
+        row_largest(shared, (float2)(largest_of(negated_lowest), largest_of(highest)), lane_bits);
+    // Adding 0 turns -0 into +0.
+    const float low = -ends.x + 0.0f, high = ends.y + 0.0f;
+    const float bias = bits == 8 ? low : nearest_half(low);
+    float scale = divide(high - bias, top), inverse;
+    if (bits == 8) {
+      inverse = divide(top, high - low + 1e-8f);
+    } else {
+      scale = nearest_half(scale);
+      if (scale == 0.0f) scale = 1.0f;
+      inverse = divide(1.0f, scale);
+    }
+    FOR_EACH_PIECE(column, CHUNK, item, lane_bits, length) {
+      const int count = chunk_length(column, dim);
+      const float8 scaled = (load_input(x + row * dim + column, count) - bias) * inverse;
+      const uint8 codes = as_uint8(convert_int8(fmin(fmax(rint(scaled), 0.0f), top)));
+      store_codes(codes, bits, count, out + row * stride + (column >> 3) * bits);
+    }
+    if (row < rows && item == row << lane_bits) {
+      global uchar* params = out + row * stride + code_bytes;
+      if (!isfinite(scale) || !isfinite(bias)) REPORT_FAULT;
+      if (bits == 8) {
+        vstore8(as_uchar8((float2)(scale, bias)), 0, params);
+      } else {
+        vstore4(as_uchar4((ushort2)(half_bits(scale), half_bits(bias))), 0, params);
+      }
+    }
+  }
+}

@@ -1,0 +1,202 @@
+"""One OpenCL device: its queue, its memory and its errors."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import math
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike, NDArray
+
+from dispatch.plugin import BackendError, Device, Probe
+
+from .arrays import Memory, OpenCLArray
+from .probe import device_at, features_of, kind_of
+
+T = TypeVar("T")
+# How many buffers of tables one launch can read. More arrays than this are uploaded into arenas.
+TABLE_BUFFERS = 32
+_NO_ROOM = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+)
+
+
+class OpenCLDevice(Device):
+    """All threads share one in-order queue."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+        self.name: str = handle.name.strip()
+        self.kind = kind_of(handle)
+        self.features = features_of(handle)
+        self.memory_bytes: int = handle.global_mem_size
+        self.largest_buffer_bytes: int = handle.max_mem_alloc_size
+        self.context = cl.Context([handle])
+        self.queue = cl.CommandQueue(
+            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+        # A kernel that meets a bad value writes its launch's ticket here, so it needs no reset.
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        self.fault = cl.Buffer(self.context, flags, hostbuf=np.zeros(1, np.int64))
+        self.tickets = itertools.count(1)
+        # Keeps a kernel's arguments, its launch and the reading of its fault together.
+        self.launching = threading.Lock()
+        self.used_bytes = 0
+        # Reentrant, since the collector can free an array while another is being counted.
+        self._counting = threading.RLock()
+        self._process = os.getpid()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> OpenCLArray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        return OpenCLArray(self, self._allocate(size), shape, dtype)
+
+    def output(
+        self, out: OpenCLArray | None, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> OpenCLArray:
+        """Where a result goes: the caller's array, or a new one."""
+        if out is None:
+            return self.empty(shape, dtype)
+        out.memory.derived.clear()
+        return out
+
+    def upload(self, array: NDArray[Any]) -> OpenCLArray:
+        memory = self._allocate(array.nbytes, _bytes_of(array))
+        return OpenCLArray(self, memory, array.shape, array.dtype)
+
+    def upload_together(self, arrays: Sequence[NDArray[Any]]) -> list[OpenCLArray]:
+        if len(arrays) <= TABLE_BUFFERS:
+            return [self.upload(array) for array in arrays]
+        alignment = self.handle.mem_base_addr_align // 8
+        copies: list[OpenCLArray] = []
+        while len(copies) < len(arrays):
+            rest = arrays[len(copies) :]
+            spans = (-(-array.nbytes // alignment) * alignment for array in rest)
+            starts = [0, *itertools.accumulate(spans)]
+            fitting = sum(end <= self.largest_buffer_bytes for end in starts[1:])
+            if not fitting:
+                copies.append(self.upload(rest[0]))
+                continue
+            arena = self._allocate(starts[fitting])
+            copies += map(functools.partial(self._upload_into, arena), starts, rest[:fitting])
+        return copies
+
+    def download(self, array: OpenCLArray) -> NDArray[Any]:
+        copy = np.empty(array.shape, array.dtype)
+        if copy.nbytes:
+            self.driver(lambda: cl.enqueue_copy(self.queue, _bytes_of(copy), array.memory.buffer))
+        return copy
+
+    def synchronize(self) -> None:
+        self.driver(self.queue.finish)
+
+    def mark(self) -> Any:
+        return self.driver(lambda: cl.enqueue_marker(self.queue))
+
+    def elapsed_us(self, start: Any, end: Any) -> float:
+        self.driver(end.wait)
+        return float(end.profile.end - start.profile.end) / 1000
+
+    def driver(self, action: Callable[[], T], needed: int = 0) -> T:
+        """Call the driver, and word its errors. `needed` is the size of a new buffer."""
+        self.check_process()
+        try:
+            try:
+                return action()
+            except cl.Error as error:
+                if error.code not in _NO_ROOM:
+                    raise
+            self._reclaim()
+            return action()
+        except cl.Error as error:
+            if error.code in _NO_ROOM:
+                raise MemoryError(f"{self._shortage(needed)} ({error})") from None
+            raise BackendError(f"the OpenCL driver of {self.name} failed: {error}") from None
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise BackendError(
+                "OpenCL was started before this process was forked, and its driver cannot be used"
+                ' here; start workers with "spawn" or "forkserver", or before the first use'
+            )
+
+    def too_large(self, size: int) -> str | None:
+        if size <= self.largest_buffer_bytes:
+            return None
+        return (
+            f"an array of {size:,} bytes is past the limit of {self.largest_buffer_bytes:,} for one"
+            f" buffer on {self.name}; split it, or store it in fewer bits"
+        )
+
+    def _allocate(self, size: int, contents: NDArray[np.uint8] | None = None) -> Memory:
+        self.check_process()
+        if not size:
+            return Memory(None)
+        if reason := self.too_large(size):
+            raise MemoryError(reason)
+        # Drivers promise more than they have and fail at first use, or get the process killed.
+        if not self._count(size):
+            self._reclaim()
+            if not self._count(size):
+                raise MemoryError(self._shortage(size))
+        memory = Memory(None)
+        weakref.finalize(memory, self._count, -size).atexit = False
+        flags = cl.mem_flags.READ_WRITE | (0 if contents is None else cl.mem_flags.COPY_HOST_PTR)
+        try:
+            memory.buffer = self.driver(
+                lambda: cl.Buffer(self.context, flags, size, contents), size
+            )
+        except BaseException:
+            del memory  # The traceback would keep its bytes counted.
+            raise
+        return memory
+
+    def _upload_into(self, arena: Memory, start: int, array: NDArray[Any]) -> OpenCLArray:
+        if not array.nbytes:
+            return self.upload(array)
+        part = self.driver(lambda: arena.buffer.get_sub_region(start, array.nbytes))
+        contents = _bytes_of(array)
+        self.driver(lambda: cl.enqueue_copy(self.queue, arena.buffer, contents, dst_offset=start))
+        return OpenCLArray(self, Memory(part, arena, start), array.shape, array.dtype)
+
+    def _count(self, size: int) -> bool:
+        with self._counting:
+            fits = self.used_bytes + size <= self.memory_bytes
+            self.used_bytes += size if fits else 0
+            return fits
+
+    def _reclaim(self) -> None:
+        """Free the arrays that only a reference cycle or pending work still holds."""
+        gc.collect()
+        self.queue.finish()
+
+    def _shortage(self, needed: int) -> str:
+        request = f"{needed:,} more bytes do not fit, and " if needed else ""
+        return (
+            f"{self.name} is out of memory: {request}arrays hold"
+            f" {self.used_bytes:,} of its {self.memory_bytes:,} bytes"
+        )
+
+
+def opened(probe: Probe) -> OpenCLDevice:
+    assert probe.details is not None
+    return _opened(probe.details["chosen"])
+
+
+@functools.cache
+def _opened(identifier: str) -> OpenCLDevice:
+    return OpenCLDevice(device_at(identifier))
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    """Types such as bfloat16 and datetime64 refuse the buffer protocol."""
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,53 @@
+"""A table as the kernels in rows.cl see it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dispatch.plugin import Signature, Table
+
+from ..arrays import OpenCLArray
+from ..device import OpenCLDevice
+
+STORAGES = ("float32", "float16", "bfloat16", "int8", "int4", "int2")
+MODES = ("sum", "mean", "max", "none")
+
+
+class Layout(NamedTuple):
+    """Where a row's codes and its scale and bias are, in bytes."""
+
+    rows: int
+    dim: int
+    stride: int
+    codes_start: int
+    params_stride: int
+    params_start: int
+    half_params: bool
+
+
+def layout_of(table: Table) -> Layout:
+    stride = table.data.shape[1] * table.data.itemsize
+    size = table.rows, table.dim, stride
+    if table.layout == "tbe":
+        return Layout(*size, 4, stride, 0, True)
+    if table.layout == "fused":
+        halves = table.dtype != "int8"
+        return Layout(*size, 0, stride, stride - (4 if halves else 8), halves)
+    return Layout(*size, 0, 8, 0, False)
+
+
+def params_of(table: Table) -> OpenCLArray:
+    """The array that holds the scales and biases."""
+    array: OpenCLArray = table.arrays()[-1]
+    return array
+
+
+def refuse_table(device: OpenCLDevice, signature: Signature) -> str | None:
+    if signature["dtype"] not in STORAGES:
+        return f"it has no kernel for {signature['dtype']} tables"
+    # The size is a class, so a table just past the limit gets its error from the upload.
+    size = signature.sizes.get("table_bytes", 0)
+    if signature["layout"] != "split" and size > device.largest_buffer_bytes:
+        limit = device.largest_buffer_bytes
+        return f"the table is past the limit of {limit:,} bytes for one buffer on {device.name}"
+    return None

@@ -1,0 +1,51 @@
+"""`quantize_rowwise` and `dequantize_rowwise`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dispatch.plugin import Config, Kernel, Runner, Signature, Table, Work, row_bytes
+
+from ..arrays import OpenCLArray
+from ..device import OpenCLDevice
+from ..functions import function
+from ._common import chunks, declare, input_macros, refuse_inexact
+from ._tables import STORAGES, layout_of, params_of, refuse_table
+
+
+def _bind_quantize(device: OpenCLDevice, signature: Signature, config: Config) -> Runner:
+    dim, bits, macros = signature["dim"], signature["bits"], input_macros(signature["dtype"])
+    quantize = function(device, "quantize_rowwise.cl", "quantize_rowwise", **macros)
+    lane_bits = quantize.lane_bits(chunks(dim))
+
+    def run(x: OpenCLArray, out: OpenCLArray | None = None) -> OpenCLArray:
+        out = device.output(out, (len(x), row_bytes(f"int{bits}", dim)), np.uint8)
+        quantize.checked(len(x) << lane_bits, out, x, len(x), dim, bits, lane_bits)
+        return out
+
+    return run
+
+
+def _bind_dequantize(device: OpenCLDevice, signature: Signature, config: Config) -> Runner:
+    dequantize = function(device, "dequantize_rowwise.cl", "dequantize_rowwise")
+    storage = STORAGES.index(signature["dtype"])
+    lane_bits = dequantize.lane_bits(chunks(signature["dim"]))
+
+    def run(table: Table, out: OpenCLArray | None = None) -> OpenCLArray:
+        out = device.output(out, (table.rows, table.dim), np.float32)
+        arguments = (storage, table.data, params_of(table), *layout_of(table))
+        dequantize(table.rows << lane_bits, out, *arguments, lane_bits)
+        return out
+
+    return run
+
+
+def _work(signature: Signature) -> Work:
+    return Work(5 * signature["rows"] * signature["dim"])
+
+
+def kernels(device: OpenCLDevice) -> list[Kernel]:
+    return [
+        declare(device, "quantize_rowwise", _bind_quantize, _work, refuse_inexact),
+        declare(device, "dequantize_rowwise", _bind_dequantize, _work, refuse_table),
+    ]
