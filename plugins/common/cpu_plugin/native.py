@@ -1,9 +1,10 @@
 """The compiled kernels. Importing this runs ISA code, so only do it after a successful probe."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
-from dispatch.plugin import Launch, Runner, Signature
+from dispatch.plugin import Kernel, Launch, Runner, Signature
 
 BACKEND = __name__.partition(".")[0].removeprefix("dispatch_")
 LIBRARY = "_dispatch_kernels"
@@ -23,11 +24,23 @@ def spread(microseconds: float, threads: int) -> float:
     return 0.3 + microseconds / max(1.0, min(threads, microseconds / 10))
 
 
+def native_kernel(op: str, microseconds: Callable[[Signature], float], **details: Any) -> Kernel:
+    """The kernel of an op whose work takes `microseconds(signature)` on one thread."""
+    return Kernel(
+        op=op,
+        name=f"{op}_{BACKEND}",
+        cost=lambda signature, threads: spread(microseconds(signature), threads),
+        **{"bind": bind, **details},
+    )
+
+
 def refuse_unreadable_table(signature: Signature, threads: int) -> str | None:
-    if signature["dtype"] == "float64":
+    return why_unreadable(signature["dtype"], signature["direct"])
+
+
+def why_unreadable(dtype: str, direct: bool) -> str | None:
+    if dtype == "float64":
         return "it has no float64 kernels; Table.from_array makes a float32 table"
-    if not signature["direct"]:
-        return (
-            "the table's rows are not contiguous in native byte order; Table.from_array copies it"
-        )
+    if not direct:
+        return "a table's rows are not contiguous in native byte order; Table.from_array copies it"
     return None

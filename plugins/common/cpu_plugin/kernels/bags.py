@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, row_bytes
 
-from ..native import BACKEND, bind, refuse_unreadable_table, spread
+from ..native import BACKEND, bind, native_kernel, refuse_unreadable_table
 
 PREFETCH_DISTANCES = (0, 4, 8, 16, 32, 64)
 FIRST_CACHE_BYTES = 1 << 15
@@ -31,9 +31,9 @@ def prefetch_configs(dtype: str, dim: int, table_bytes: int) -> list[Config]:
     return [{"prefetch": rows} for rows in sorted(PREFETCH_DISTANCES, key=lambda d: d != default)]
 
 
-def _cost(signature: Signature, threads: int) -> float:
+def _microseconds(signature: Signature) -> float:
     each = lookup_microseconds(signature["dtype"], signature["dim"], signature["table_bytes"])
-    return spread(each * (signature["lookups"] + signature["bags"]), threads)
+    return float(each * (signature["lookups"] + signature["bags"]))
 
 
 def _variant(signature: Signature, config: Config) -> str:
@@ -58,12 +58,10 @@ def _shortcut(signature: Signature, launch: Launch, *operands: Any) -> Runner:
 
 def kernels(features: Collection[str]) -> list[Kernel]:
     return [
-        Kernel(
-            op="embedding_bag",
-            name=f"embedding_bag_{BACKEND}",
-            bind=bind,
+        native_kernel(
+            "embedding_bag",
+            _microseconds,
             shortcut=_shortcut,
-            cost=_cost,
             refuse=refuse_unreadable_table,
             configs=lambda s, threads: prefetch_configs(s["dtype"], s["dim"], s["table_bytes"]),
             variant=_variant,

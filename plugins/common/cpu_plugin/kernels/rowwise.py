@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dispatch.plugin import Kernel, Launch, Runner, Signature, row_bytes, row_chunks
 
-from ..native import BACKEND, bind, refuse_unreadable_table, spread
+from ..native import BACKEND, bind, native_kernel, refuse_unreadable_table
 
 NATIVE_INPUTS = ("float32", "float16", "bfloat16")
 
@@ -29,25 +29,22 @@ def _bind_quantizer(signature: Signature, launch: Launch) -> Runner:
     return convert_in_chunks
 
 
-def _cost(signature: Signature, threads: int) -> float:
-    return spread(signature["rows"] * (0.004 + signature["dim"] / 5000), threads)
+def _microseconds(signature: Signature) -> float:
+    return float(signature["rows"] * (0.004 + signature["dim"] / 5000))
 
 
 def kernels(features: Collection[str]) -> list[Kernel]:
     return [
-        Kernel(
-            op="quantize_rowwise",
-            name=f"quantize_rowwise_{BACKEND}",
+        native_kernel(
+            "quantize_rowwise",
+            _microseconds,
             bind=_bind_quantizer,
-            cost=_cost,
             variant=lambda signature, _: f"quantize_rowwise_int{signature['bits']}_{BACKEND}",
             out="rows",
         ),
-        Kernel(
-            op="dequantize_rowwise",
-            name=f"dequantize_rowwise_{BACKEND}",
-            bind=bind,
-            cost=_cost,
+        native_kernel(
+            "dequantize_rowwise",
+            _microseconds,
             refuse=refuse_unreadable_table,
             variant=lambda signature, _: f"dequantize_rowwise_{signature['dtype']}_{BACKEND}",
             out="rows",

@@ -12,17 +12,7 @@ namespace {
 
 // Wide rows take several passes. Few look-ups at a time, so that a row's parts are read together.
 constexpr int64_t kLookupsPerPass = 32;
-constexpr int64_t kLookupsPerBlock = 2048;
 constexpr int64_t kBagsPerBlock = 256;
-
-// Where a block of about `lookups` look-ups ends. It has at least one bag.
-int64_t block_end(const Bags& bags, int64_t first, int64_t last, int64_t lookups) {
-  const int64_t start = std::clamp<int64_t>(bags.edge(first), 0, bags.indices.count);
-  const int64_t limit = std::min(last, first + kBagsPerBlock);
-  int64_t end = first + 1;
-  while (end < limit && bags.edge(end) < start + lookups) ++end;
-  return end;
-}
 
 // Runs the tile kernels that cover a row.
 class Tiling {
@@ -84,6 +74,16 @@ class Tiling {
   const TileFamily& family_;
 };
 
+// Corrects a bag that was pooled without its pruned rows.
+void count_zero_rows(float* row, int64_t dim, Mode mode, int64_t kept, int64_t pruned) {
+  if (pruned == 0) return;
+  const double share = static_cast<double>(kept) / static_cast<double>(kept + pruned);
+  for (int64_t column = 0; mode == Mode::kMean && column < dim; ++column)
+    row[column] = static_cast<float>(row[column] * share);
+  for (int64_t column = 0; mode == Mode::kMax && column < dim; ++column)
+    row[column] = row[column] < 0 ? 0 : row[column];
+}
+
 }  // namespace
 
 Mode mode_named(const std::string& name) {
@@ -93,7 +93,8 @@ Mode mode_named(const std::string& name) {
 void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,
                int64_t last, Output<float> out) {
   // With no columns there is nothing to pool, but the filter still checks the input.
-  const bool filters = pooling.skip || pooling.padding >= 0 || pooling.positional || rows.dim == 0;
+  const bool filters = pooling.skip || pooling.padding >= 0 || pooling.positional ||
+                       pooling.remapping.data || rows.dim == 0;
   if (!filters && !pooling.l2_normalize) return Tiling(rows, bags, pooling).run(first, last, out);
   BagFilter filter(rows.count, pooling);
   for (int64_t bag = first, end; bag < last; bag = end) {
@@ -102,6 +103,10 @@ void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64
     if (filters) {
       const Bags kept = filter.apply(bags, bag, end);
       if (rows.dim) Tiling(rows, kept, pooling).run(0, end - bag, block);
+      for (int64_t row = 0; pooling.remapping.data && row < end - bag; ++row) {
+        count_zero_rows(block.row(row), rows.dim, pooling.mode, kept.edge(row + 1) - kept.edge(row),
+                        filter.pruned(row));
+      }
     } else {
       Tiling(rows, bags, pooling).run(bag, end, block);
     }
@@ -109,6 +114,14 @@ void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64
       normalize(block.row(row), rows.dim);
     }
   }
+}
+
+int64_t block_end(const Bags& bags, int64_t first, int64_t last, int64_t lookups) {
+  const int64_t start = std::clamp<int64_t>(bags.edge(first), 0, bags.indices.count);
+  const int64_t limit = std::min(last, first + kBagsPerBlock);
+  int64_t end = first + 1;
+  while (end < limit && bags.edge(end) < start + lookups) ++end;
+  return end;
 }
 
 void check_ends(const Bags& bags, int64_t count) {
@@ -132,10 +145,10 @@ std::vector<int64_t> split_by_lookups(const Bags& bags, int64_t count, int64_t p
   return boundaries;
 }
 
-double pooling_nanoseconds(const Rows& rows, int64_t lookups, int64_t bags) {
+double pooling_nanoseconds(const Rows& rows, int64_t lookups, int64_t bags, int64_t other_bytes) {
   constexpr double kCachedBytes = 4 << 20;
   const double bytes = static_cast<double>(value_bytes(rows.storage, rows.dim));
-  const double miss = bytes * rows.count > kCachedBytes ? 8 + bytes / 16 : 0;
+  const double miss = bytes * rows.count + other_bytes > kCachedBytes ? 8 + bytes / 16 : 0;
   const double row = 1 + 0.04 * rows.dim;
   return lookups * (row + miss) + 2 * bags * row;
 }

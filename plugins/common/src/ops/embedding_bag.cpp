@@ -33,7 +33,7 @@ class EmbeddingBag : public Runner {
     const auto out = call.matrix_result<float>(Dtype::kFloat32, count, rows.dim);
     const Schedule schedule(threads_, pooling_nanoseconds(rows, bags.indices.count, count));
     if (schedule.tasks() == 1) {
-      return schedule.run(1, [&](int64_t) { pool_bags(rows, bags, pooling, 0, count, out); });
+      return schedule.run_alone([&] { pool_bags(rows, bags, pooling, 0, count, out); });
     }
     const std::vector<int64_t> cuts = split_by_lookups(bags, count, schedule.tasks());
     schedule.run(schedule.tasks(), [&](int64_t task) {

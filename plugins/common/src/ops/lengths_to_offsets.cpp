@@ -27,9 +27,7 @@ class LengthsToOffsets : public Runner {
     auto* offsets =
         reinterpret_cast<int64_t*>(call.result(Dtype::kInt64, {lengths.count + 1}).data);
     const auto scan = lengths.wide ? running_sums<int64_t> : running_sums<int32_t>;
-    Schedule(1, 0.5 * lengths.count).run(1, [&](int64_t) {
-      scan(lengths.data, lengths.count, offsets);
-    });
+    Schedule(1, 0.5 * lengths.count).run_alone([&] { scan(lengths.data, lengths.count, offsets); });
   }
 };
 

@@ -102,6 +102,9 @@ struct Integers {
   DISPATCH_INLINE int64_t operator[](int64_t position) const {
     return wide ? read_once<int64_t>(data, position) : read_once<int32_t>(data, position);
   }
+  Integers slice(int64_t first, int64_t length) const {
+    return {static_cast<const uint8_t*>(data) + first * (wide ? 8 : 4), length, wide};
+  }
 };
 
 // A matrix to write, with contiguous rows.

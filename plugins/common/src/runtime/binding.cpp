@@ -81,6 +81,11 @@ int64_t Value::integer() const { return checked(PyLong_AsLongLong(object_), -1LL
 double Value::real() const { return checked(PyFloat_AsDouble(object_), -1.0); }
 std::string Value::text() const { return checked<const char*>(PyUnicode_AsUTF8(object_), nullptr); }
 
+std::string Value::bytes() const {
+  require(PyBytes_Check(object_), "bytes");
+  return {PyBytes_AS_STRING(object_), static_cast<size_t>(PyBytes_GET_SIZE(object_))};
+}
+
 bool Value::is_integer_vector() const {
   if (Py_TYPE(object_) != NumPy::get().PyArray_Type_) return false;
   const Array view = array();

@@ -55,6 +55,7 @@ class Value {
   int64_t integer() const;
   double real() const;
   std::string text() const;
+  std::string bytes() const;
   Array array() const;
   Integers integers() const;
   // A contiguous float32 array of at least `count` elements, perhaps unaligned. Null for None.

@@ -35,11 +35,18 @@ class Schedule {
     }
   }
 
+  // For a step of the call that cannot be split.
+  template <class Body>
+  void run_alone(Body body) const {
+    const WithoutGil unlocked(releases_gil_);
+    body();
+  }
+
   // Calls body(first, last) on ranges that cover [0, count) and start at multiples of `step`.
   template <class Body>
   void run_ranges(int64_t count, int64_t step, Body body) const {
     if (count == 0) return;
-    if (tasks_ == 1) return run(1, [&](int64_t) { body(int64_t{0}, count); });
+    if (tasks_ == 1) return run_alone([&] { body(int64_t{0}, count); });
     const int64_t size = round_up(ceil_div(count, tasks_), step);
     run(ceil_div(count, size),
         [&](int64_t task) { body(task * size, std::min(count, (task + 1) * size)); });

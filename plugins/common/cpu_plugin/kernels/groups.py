@@ -1,0 +1,75 @@
+"""Table-batched pooling, and training."""
+
+from collections.abc import Collection
+from typing import Any
+
+from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
+
+from ..native import bind, native_kernel, why_unreadable
+from .bags import lookup_microseconds, prefetch_configs
+
+MAX_TRAINED_BAGS = 2**32
+
+
+def _tables(signature: Signature) -> list[tuple[str, str, int]]:
+    return [signature["tables"][table] for table in signature["features"]]
+
+
+def _refuse(signature: Signature, threads: int) -> str | None:
+    reasons = (why_unreadable(dtype, signature["direct"]) for dtype, _, _ in signature["tables"])
+    return next(filter(None, reasons), None)
+
+
+def _refuse_update(signature: Signature, threads: int) -> str | None:
+    return _refuse(signature, threads) or _too_many(signature["batch"] * len(signature["features"]))
+
+
+def _refuse_backward(signature: Signature, threads: int) -> str | None:
+    return why_unreadable(signature["dtype"], True) or _too_many(signature["bags"])
+
+
+def _too_many(size_class: int) -> str | None:
+    return "it numbers bags in 32 bits" if 2 * size_class > MAX_TRAINED_BAGS else None
+
+
+def _pooling(signature: Signature) -> float:
+    tables = _tables(signature)
+    each = sum(
+        lookup_microseconds(dtype, dim, signature["table_bytes"]) for dtype, _, dim in tables
+    )
+    return float(each * (signature["lookups"] / len(tables) + signature["batch"] + 10))
+
+
+def _configs(signature: Signature, threads: int) -> list[Config]:
+    tables = sorted(_tables(signature), key=lambda table: table[2])
+    dtype, _, dim = tables[len(tables) // 2]
+    return prefetch_configs(dtype, dim, signature["table_bytes"])
+
+
+def _bind_update(signature: Signature, launch: Launch) -> Runner:
+    update = bind(signature, launch)
+
+    def update_and_commit(*operands: Any) -> None:
+        update(*operands)
+        operands[6].commit()
+
+    return update_and_commit
+
+
+def kernels(features: Collection[str]) -> list[Kernel]:
+    return [
+        native_kernel(
+            "table_batched_embedding_bag", _pooling, refuse=_refuse, configs=_configs, out="rows"
+        ),
+        native_kernel(
+            "table_batched_update",
+            lambda s: 4 * _pooling(s),
+            refuse=_refuse_update,
+            bind=_bind_update,
+        ),
+        native_kernel(
+            "embedding_bag_backward",
+            lambda s: s["lookups"] * (0.01 + s["dim"] / 4000),
+            refuse=_refuse_backward,
+        ),
+    ]

@@ -1,0 +1,48 @@
+#include "bags/group.h"
+
+namespace dispatch {
+
+GroupFormat::GroupFormat(Value settings) {
+  const Value tables = settings.at("tables"), features = settings.at("features");
+  for (int64_t table = 0; table < tables.length(); ++table) {
+    tables_.emplace_back(tables[table][0].text(), tables[table][1].text(),
+                         tables[table][2].integer());
+  }
+  for (int64_t feature = 0; feature < features.length(); ++feature) {
+    features_.push_back(features[feature].integer());
+    width_ += tables_.at(features_.back()).dim();
+  }
+}
+
+GroupCall GroupFormat::unpack(const Call& call) const {
+  static _object* const kTables = Value::intern("tables");
+  static _object* const kRemapping = Value::intern("index_remapping");
+  const Value tables = call[0].member(kTables), remappings = call[0].member(kRemapping);
+  const Integers indices = call[1].integers(), offsets = call[2].integers();
+  const int64_t batch = call[3].integer(), count = static_cast<int64_t>(features_.size());
+  require(batch >= 0 && offsets.count == count * batch + 1, "features * batch + 1 offsets");
+
+  GroupCall group{{}, {indices, offsets, call[4].floats(indices.count)}, batch, 0};
+  check_ends(group.bags, count * batch);
+  group.features.reserve(count);
+  int64_t begin = 0, column = 0, earlier_bytes = 0;
+  for (int64_t number = 0; number < count; ++number) {
+    const int64_t table = features_[number], end = offsets[(number + 1) * batch];
+    if (!group.bags.holds(begin, end)) throw InvalidInput{};
+    const Rows rows = tables_[table].rows_of_table(tables[table]);
+    const Integers remapping =
+        remappings[table].is_none() ? Integers{} : remappings[table].integers();
+    const Bags own{{indices.data, end, indices.wide},
+                   offsets.slice(number * batch, batch + 1),
+                   group.bags.weights};
+    group.features.push_back({table, column, rows, remapping, own, begin});
+    group.nanoseconds += pooling_nanoseconds(rows, end - begin, batch, earlier_bytes);
+    earlier_bytes += rows.count * value_bytes(rows.storage, rows.dim);
+    begin = end;
+    column += rows.dim;
+  }
+  if (begin != indices.count) throw InvalidInput{};
+  return group;
+}
+
+}  // namespace dispatch

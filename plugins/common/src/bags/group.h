@@ -1,0 +1,47 @@
+// From a `dispatch.TableGroup` and its bags to one table's worth at a time.
+#pragma once
+
+#include <vector>
+
+#include "bags/pooling.h"
+#include "rows/table_format.h"
+
+namespace dispatch {
+
+struct Feature {
+  int64_t table;
+  int64_t column;  // Its first in the pooled result.
+  Rows rows;
+  Integers remapping;
+  // Its own `batch` bags, over all the indices up to its last. `begin` is its first position.
+  Bags bags;
+  int64_t begin;
+
+  int64_t lookups() const { return bags.indices.count - begin; }
+};
+
+// The first five operands of the table-batched ops.
+struct GroupCall {
+  std::vector<Feature> features;
+  Bags bags;
+  int64_t batch;
+  double nanoseconds;  // Roughly, to pool it all on one thread.
+};
+
+class GroupFormat {
+ public:
+  explicit GroupFormat(Value settings);
+
+  // Throws InvalidInput unless the features' shares of the indices are in order.
+  GroupCall unpack(const Call& call) const;
+
+  int64_t table_count() const { return static_cast<int64_t>(tables_.size()); }
+  int64_t width() const { return width_; }
+
+ private:
+  std::vector<TableFormat> tables_;
+  std::vector<int64_t> features_;
+  int64_t width_ = 0;
+};
+
+}  // namespace dispatch

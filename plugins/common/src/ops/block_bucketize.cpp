@@ -1,0 +1,174 @@
+// Two passes over spans of bags. The first finds each id's shard and counts; the second deals the
+// ids out. `positions` holds the shards in between.
+#include <algorithm>
+
+#include "jagged/items.h"
+#include "runtime/parallel.h"
+
+namespace dispatch {
+namespace {
+
+// Division by one number, as a multiplication wherever both fit 32 bits.
+class Divisor {
+ public:
+  explicit Divisor(uint64_t value)
+      : value_(value),
+        fast_below_(value > 1 && value <= UINT32_MAX ? uint64_t{1} << 32 : 0),
+        inverse_(UINT64_MAX / value + 1) {}
+
+  DISPATCH_INLINE uint64_t value() const { return value_; }
+  DISPATCH_INLINE uint64_t divide(uint64_t number) const {
+    if (unlikely(number >= fast_below_)) return number / value_;
+    return static_cast<uint64_t>(static_cast<unsigned __int128>(inverse_) * number >> 64);
+  }
+
+ private:
+  uint64_t value_, fast_below_, inverse_;
+};
+
+// Some bags of one feature, numbered across the features, and their ids' positions.
+struct Span {
+  int64_t first_bag, last_bag, begin, end;
+  Divisor block;
+};
+
+struct Dealing {
+  Integers lengths, ids;
+  Divisor shards;
+  const uint8_t* weights;
+  int64_t weight_bytes;
+  uint8_t *new_lengths, *new_ids, *new_weights;
+  int64_t* positions;
+
+  // Writes to `totals` how many ids of the span each shard gets.
+  template <class Length, class Id>
+  void count(const Span span, int64_t* totals) const {
+    const Dealing self = *this;
+    auto* const counts = reinterpret_cast<Length*>(new_lengths);
+    const int64_t bags = lengths.count, shard_count = shards.value();
+    for (int64_t shard = 0; shard < shard_count; ++shard)
+      std::fill(counts + shard * bags + span.first_bag, counts + shard * bags + span.last_bag, 0);
+    int64_t position = span.begin;
+    for (int64_t bag = span.first_bag; bag < span.last_bag; ++bag) {
+      const int64_t length = read_once<Length>(self.lengths.data, bag);
+      if (length < 0 || length > span.end - position) throw InvalidInput{};
+      for (const int64_t end = position + length; position < end; ++position) {
+        const int64_t id = read_once<Id>(self.ids.data, position);
+        if (unlikely(id < 0)) throw InvalidInput{};
+        int64_t shard = span.block.divide(id);
+        if (shard >= shard_count) shard = id - self.shards.divide(id) * shard_count;
+        self.positions[position] = shard;
+        ++counts[shard * bags + bag];
+      }
+    }
+    if (position != span.end) throw InvalidInput{};
+    for (int64_t shard = 0; shard < shard_count; ++shard) {
+      int64_t total = 0;
+      for (int64_t bag = span.first_bag; bag < span.last_bag; ++bag)
+        total += counts[shard * bags + bag];
+      totals[shard] = total;
+    }
+  }
+
+  // `next` is where each shard's next id of the span goes.
+  template <class Id>
+  void deal(const Span span, int64_t* next) const {
+    const Dealing self = *this;
+    for (int64_t position = span.begin; position < span.end; ++position) {
+      const uint64_t id = read_once<Id>(self.ids.data, position);
+      const int64_t shard = self.positions[position], place = next[shard]++;
+      // In a block, the id is this close to its shard's first; any other lies past every block.
+      const uint64_t within = id - shard * span.block.value();
+      reinterpret_cast<Id*>(self.new_ids)[place] =
+          static_cast<Id>(within < span.block.value() ? within : self.shards.divide(id));
+      self.positions[position] = place;
+      if (self.weight_bytes == 4) {
+        write(self.new_weights + 4 * place, read<uint32_t>(self.weights + 4 * position));
+      } else if (self.weight_bytes) {
+        copy_bytes(self.new_weights + place * self.weight_bytes,
+                   self.weights + position * self.weight_bytes, self.weight_bytes);
+      }
+    }
+  }
+};
+
+class BlockBucketize : public Runner {
+ public:
+  explicit BlockBucketize(Value settings) : threads_(settings.at("threads").integer()) {}
+
+  void run(Call& call) const override {
+    const Items lengths(call[0], 2), ids(call[1], 1);
+    const int64_t features = lengths.array.shape[0], batch = lengths.array.shape[1];
+    const int64_t total = ids.array.shape[0], shards = call[3].integer();
+    require(shards > 0, "at least one shard");
+    Dealing dealing{call[0].integers(),
+                    call[1].integers(),
+                    Divisor(shards),
+                    nullptr,
+                    0,
+                    nullptr,
+                    nullptr,
+                    nullptr,
+                    nullptr};
+    const Schedule schedule(threads_, 4.0 * total + 0.5 * shards * features * batch);
+    const std::vector<Span> spans =
+        spans_of(dealing, call[2].integers(), features, batch, schedule.tasks());
+
+    dealing.new_lengths = lengths.result(call, {shards, features, batch});
+    dealing.new_ids = ids.result(call, {total});
+    if (call[4].is_none()) {
+      call.none_result();
+    } else {
+      const Items weights(call[4], 1);
+      require(weights.array.shape[0] == total, "a weight for each id");
+      dealing.weights = weights.array.data;
+      dealing.weight_bytes = weights.item_bytes;
+      dealing.new_weights = weights.result(call, {total});
+    }
+    dealing.positions = reinterpret_cast<int64_t*>(call.result(Dtype::kInt64, {total}).data);
+
+    const auto count = dealing.lengths.wide
+                           ? (dealing.ids.wide ? &Dealing::count<int64_t, int64_t>
+                                               : &Dealing::count<int64_t, int32_t>)
+                           : (dealing.ids.wide ? &Dealing::count<int32_t, int64_t>
+                                               : &Dealing::count<int32_t, int32_t>);
+    const auto deal = dealing.ids.wide ? &Dealing::deal<int64_t> : &Dealing::deal<int32_t>;
+    const int64_t tasks = static_cast<int64_t>(spans.size()), stride = shards + kCacheLine / 8;
+    std::vector<int64_t> places(tasks * stride);
+    schedule.run(tasks,
+                 [&](int64_t task) { (dealing.*count)(spans[task], &places[task * stride]); });
+    for (int64_t shard = 0, place = 0; shard < shards && tasks; ++shard) {
+      for (int64_t task = 0; task < tasks; ++task)
+        place += std::exchange(places[task * stride + shard], place);
+    }
+    schedule.run(tasks,
+                 [&](int64_t task) { (dealing.*deal)(spans[task], &places[task * stride]); });
+  }
+
+ private:
+  static std::vector<Span> spans_of(const Dealing& dealing, const Integers& blocks,
+                                    int64_t features, int64_t batch, int64_t tasks) {
+    require(blocks.count == features, "a block size for each feature");
+    const int64_t step = ceil_div(batch, tasks), total = dealing.ids.count;
+    std::vector<Span> spans;
+    int64_t begin = 0;
+    for (int64_t feature = 0; feature < features; ++feature) {
+      const int64_t block = blocks[feature], feature_end = (feature + 1) * batch;
+      if (block < 1) throw InvalidInput{};
+      for (int64_t first = feature * batch; first < feature_end; first += step) {
+        const int64_t last = std::min(first + step, feature_end);
+        const int64_t end = begin + sum_of_lengths(dealing.lengths, first, last, total - begin);
+        spans.push_back({first, last, std::exchange(begin, end), end, Divisor(block)});
+      }
+    }
+    if (begin != total) throw InvalidInput{};
+    return spans;
+  }
+
+  int threads_;
+};
+
+[[maybe_unused]] const bool registered = register_runner<BlockBucketize>("block_bucketize");
+
+}  // namespace
+}  // namespace dispatch

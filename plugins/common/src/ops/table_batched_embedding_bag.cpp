@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "bags/group.h"
+#include "rows/floats.h"
+#include "runtime/parallel.h"
+
+namespace dispatch {
+namespace {
+
+// A feature's first rows are fetched this many features early, since its own kernel cannot.
+constexpr int64_t kFeaturesAhead = 2;
+
+// For a position whose index is not checked yet.
+void prefetch_row(const Feature& feature, int64_t position) {
+  const Rows& rows = feature.rows;
+  uint64_t row = feature.bags.indices[position];
+  if (feature.remapping.data && row < static_cast<uint64_t>(feature.remapping.count))
+    row = feature.remapping[row];
+  if (row >= static_cast<uint64_t>(rows.count)) return;
+  // The hardware follows on from the start of a wide row.
+  prefetch_bytes(rows.values + static_cast<int64_t>(row) * rows.stride,
+                 std::min(value_bytes(rows.storage, rows.dim), 8 * kCacheLine));
+  if (is_quantized(rows.storage))
+    prefetch_bytes(rows.params + static_cast<int64_t>(row) * rows.params_stride,
+                   param_bytes(rows.storage));
+}
+
+template <Storage S>
+void gather_rows(const Feature& feature, const Pooling& options, int64_t begin, int64_t end,
+                 Output<float> out) {
+  const Rows rows = feature.rows;
+  const LastVector last(S, rows.dim);
+  const uint64_t ids = feature.remapping.data ? feature.remapping.count : rows.count;
+  for (int64_t position = begin; position < end; ++position) {
+    if (options.prefetch && position + options.prefetch < end)
+      prefetch_row(feature, position + options.prefetch);
+    int64_t row = feature.bags.indices[position];
+    if (static_cast<uint64_t>(row) >= ids) {
+      if (!options.skip) throw InvalidInput{};
+      row = -1;
+    } else if (feature.remapping.data) {
+      row = feature.remapping[row];
+      if (row < -1 || row >= rows.count) throw InvalidInput{};
+    }
+    if (row < 0 || rows.dim == 0) {
+      std::fill_n(out.row(position), rows.dim, 0.0f);
+    } else {
+      decode_row<S>(rows, last, row, out.row(position));
+    }
+  }
+}
+
+class TableBatchedEmbeddingBag : public Runner {
+ public:
+  explicit TableBatchedEmbeddingBag(Value settings)
+      : format_(settings),
+        pools_(settings.at("mode").text() != "none"),
+        threads_(settings.at("threads").integer()) {
+    pooling_.mode = mode_named(settings.at("mode").text());
+    pooling_.prefetch = settings.at("prefetch").integer();
+    require(pooling_.prefetch >= 0, "a prefetch distance of 0 or more");
+  }
+
+  void run(Call& call) const override {
+    const GroupCall group = format_.unpack(call);
+    Pooling pooling = pooling_;
+    pooling.skip = call[5].integer();
+    pools_ ? pool(call, group, pooling) : gather(call, group, pooling);
+  }
+
+ private:
+  void pool(Call& call, const GroupCall& group, const Pooling& pooling) const {
+    const auto out = call.matrix_result<float>(Dtype::kFloat32, group.batch, format_.width());
+    const int64_t count = group.bags.offsets.count - 1;
+    const Schedule schedule(threads_, group.nanoseconds);
+    // Cuts fall within features too, since one table can hold most of the look-ups.
+    const std::vector<int64_t> cuts = split_by_lookups(group.bags, count, schedule.tasks());
+    schedule.run(schedule.tasks(), [&](int64_t task) {
+      if (cuts[task] < cuts[task + 1]) pool_range(group, pooling, cuts[task], cuts[task + 1], out);
+    });
+  }
+
+  // Bags [first, last), numbered across the features.
+  static void pool_range(const GroupCall& group, Pooling pooling, int64_t first, int64_t last,
+                         Output<float> out) {
+    const int64_t batch = group.batch, end = ceil_div(last, batch);
+    for (int64_t number = first / batch, fetched = number + 1; number < end; ++number) {
+      for (; fetched < std::min(end, number + 1 + kFeaturesAhead); ++fetched) {
+        const Feature& later = group.features[fetched];
+        const int64_t head = std::min<int64_t>(later.lookups(), pooling.prefetch);
+        for (int64_t lookup = 0; lookup < head; ++lookup) prefetch_row(later, later.begin + lookup);
+      }
+      const Feature& feature = group.features[number];
+      const int64_t from = std::max<int64_t>(first - number * batch, 0);
+      pooling.remapping = feature.remapping;
+      pool_bags(feature.rows, feature.bags, pooling, from, std::min(last - number * batch, batch),
+                out.from(from, feature.column));
+    }
+  }
+
+  void gather(Call& call, const GroupCall& group, const Pooling& options) const {
+    const Bags& bags = group.bags;
+    for (int64_t bag = 1; bag < bags.offsets.count; ++bag) {
+      if (bags.offsets[bag] < bags.offsets[bag - 1]) throw InvalidInput{};
+    }
+    const int64_t dim = group.features.at(0).rows.dim;
+    for (const Feature& feature : group.features) require(feature.rows.dim == dim, "equal widths");
+    const auto out = call.matrix_result<float>(Dtype::kFloat32, bags.indices.count, dim);
+    Schedule(threads_, 2 * group.nanoseconds)
+        .run_ranges(bags.indices.count, 1, [&](int64_t first, int64_t last) {
+          for (const Feature& feature : group.features) {
+            const int64_t begin = std::max(first, feature.begin),
+                          end = std::min(last, feature.bags.indices.count);
+            with_storage(feature.rows.storage, [&](auto storage) {
+              gather_rows<storage()>(feature, options, begin, end, out);
+            });
+          }
+        });
+  }
+
+  GroupFormat format_;
+  bool pools_;
+  int threads_;
+  Pooling pooling_;
+};
+
+[[maybe_unused]] const bool registered =
+    register_runner<TableBatchedEmbeddingBag>("table_batched_embedding_bag");
+
+}  // namespace
+}  // namespace dispatch

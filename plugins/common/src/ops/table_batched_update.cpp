@@ -1,0 +1,101 @@
+// First every table's uses are checked and sorted. Only then is anything written.
+#include <algorithm>
+
+#include "bags/group.h"
+#include "runtime/parallel.h"
+#include "training/step.h"
+
+namespace dispatch {
+namespace {
+
+struct TableWork {
+  std::vector<const Feature*> features;
+  int64_t lookups;
+  Uses uses;
+  TableStep step;
+};
+
+class TableBatchedUpdate : public Runner {
+ public:
+  explicit TableBatchedUpdate(Value settings)
+      : format_(settings),
+        rule_(rule_named(settings.at("optimizer").text())),
+        mode_(mode_named(settings.at("mode").text())),
+        threads_(settings.at("threads").integer()) {}
+
+  void run(Call& call) const override {
+    const GroupCall group = format_.unpack(call);
+    const Gradient gradient(call[5], group.batch, format_.width());
+    const bool skip = call[7].integer();
+    std::vector<TableWork> tables = work_by_table(group, call[6]);
+    const Schedule schedule(threads_, 4 * group.nanoseconds);
+
+    schedule.run(static_cast<int64_t>(tables.size()), [&](int64_t task) {
+      TableWork& table = tables[task];
+      Pooling pooling;
+      pooling.mode = mode_;
+      pooling.skip = skip;
+      table.uses.reserve(table.lookups);
+      for (const Feature* feature : table.features) {
+        pooling.remapping = feature->remapping;
+        table.uses.add(feature->bags, group.batch, pooling, gradient, feature->column);
+      }
+      table.uses.sort();
+    });
+
+    int64_t total = 0, widest = 0;
+    for (const TableWork& table : tables) {
+      total += table.uses.size();
+      widest = std::max(widest, table.features[0]->rows.dim);
+    }
+    // Allocated now, so that running out of memory cannot leave a step half done. A spare cache
+    // line keeps the tasks' sums apart.
+    const int64_t tasks = schedule.tasks(), sum_size = Uses::sum_size(widest) + kCacheLine / 4;
+    std::vector<float> sums(tasks * sum_size);
+    const int64_t share = ceil_div(total, tasks);
+    schedule.run(tasks, [&](int64_t task) {
+      int64_t first = task * share;
+      for (const TableWork& table : tables) {
+        const Uses& uses = table.uses;
+        table.step.apply(uses, uses.row_start(first), uses.row_start(first + share),
+                         &sums[task * sum_size]);
+        first -= uses.size();
+      }
+    });
+  }
+
+ private:
+  // The busiest table comes first, so that sorting it overlaps the others.
+  std::vector<TableWork> work_by_table(const GroupCall& group, Value step) const {
+    std::vector<TableWork> tables;
+    std::vector<int64_t> places(format_.table_count(), -1);
+    for (const Feature& feature : group.features) {
+      int64_t& place = places[feature.table];
+      if (place < 0) {
+        place = static_cast<int64_t>(tables.size());
+        tables.push_back({{},
+                          0,
+                          Uses(feature.rows.count, feature.rows.dim),
+                          TableStep(rule_, step, feature.table, feature.rows)});
+      }
+      tables[place].features.push_back(&feature);
+      tables[place].lookups += feature.lookups();
+    }
+    const auto by_lookups = [](const TableWork& a, const TableWork& b) {
+      return a.lookups < b.lookups;
+    };
+    std::iter_swap(tables.begin(), std::max_element(tables.begin(), tables.end(), by_lookups));
+    return tables;
+  }
+
+  GroupFormat format_;
+  Rule rule_;
+  Mode mode_;
+  int threads_;
+};
+
+[[maybe_unused]] const bool registered =
+    register_runner<TableBatchedUpdate>("table_batched_update");
+
+}  // namespace
+}  // namespace dispatch

@@ -1,0 +1,41 @@
+// Walking float arrays in vectors that never overlap, as updating in place needs.
+#pragma once
+
+#include <algorithm>
+
+#include "rows/vectors.h"
+
+namespace dispatch {
+
+// Calls body(position, lanes) over [0, count). `lanes` is a constant 8 but for a last, short turn.
+template <class Body>
+DISPATCH_INLINE void for_vectors(int64_t count, Body&& body) {
+  int64_t position = 0;
+  for (; position + kLanes <= count; position += kLanes) body(position, kLanes);
+  if (position < count) body(position, static_cast<int>(count - position) & (kLanes - 1));
+}
+
+// Missing lanes are 0.
+template <Storage S = Storage::kF32>
+DISPATCH_INLINE simd::Floats load_lanes(const void* array, int64_t position, int lanes) {
+  constexpr int kSize = bits_of(S) / 8;
+  const uint8_t* source = static_cast<const uint8_t*>(array) + position * kSize;
+  if (lanes == kLanes) return simd::Decoder<S>::one(source);
+  return simd::Decoder<S>::partial(source, lanes * kSize);
+}
+
+DISPATCH_INLINE void prefetch_bytes(const void* start, int64_t count) {
+  const auto first = reinterpret_cast<uintptr_t>(start);
+  for (uintptr_t line = first & -kCacheLine; line < first + count; line += kCacheLine)
+    prefetch(line);
+}
+
+// Calls body(constant) with a float storage as a compile-time constant.
+template <class Body>
+DISPATCH_INLINE void with_float_storage(Storage storage, Body&& body) {
+  with_storage(storage, [&](auto constant) DISPATCH_LAMBDA {
+    if constexpr (!is_quantized(decltype(constant)::value)) body(constant);
+  });
+}
+
+}  // namespace dispatch

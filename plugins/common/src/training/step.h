@@ -1,0 +1,36 @@
+// One optimizer step on the used rows of one table.
+#pragma once
+
+#include <string>
+
+#include "training/uses.h"
+
+namespace dispatch {
+
+enum class Rule { kSgd, kAdagrad, kRowwiseAdagrad, kAdam };
+Rule rule_named(const std::string& name);
+
+class TableStep {
+ public:
+  // `step` is a `dispatch.optim.Step`, and `rows` are those of its table number `table`.
+  TableStep(Rule rule, Value step, int64_t table, const Rows& rows);
+
+  // Updates the rows in [first, last), which must start rows. `sum` is scratch for `sum_row`.
+  void apply(const Uses& uses, int64_t first, int64_t last, float* sum) const;
+
+ private:
+  template <Rule R, Storage S>
+  void apply_as(const Uses& uses, int64_t first, int64_t last, float* sum) const;
+  template <Rule R, Storage S>
+  void update_row(int64_t row, float* gradient) const;
+
+  Rule rule_;
+  Rows rows_;
+  float* state_[2] = {};
+  uint64_t noise_key_;
+  float lr_, eps_, weight_decay_;
+  // Adam's, for each moment: the shares of the old and of the new value, and the bias correction.
+  float kept_[2], added_[2], corrections_[2];
+};
+
+}  // namespace dispatch
