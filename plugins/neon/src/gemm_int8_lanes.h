@@ -8,7 +8,7 @@ namespace dispatch::gemm {
 
 struct IntegerLanes {
   using Sum = simd::Ints;
-  static constexpr bool kIsFloat = false;
+  static constexpr bool kIsFloat = false, kTakesPairs = false;
   static constexpr int kVectorBytes = 32;
   static constexpr int kRows[] = {6, 6, 2, 0};
 

@@ -12,6 +12,8 @@ MOST_ROWS = {"gemm": {8: 8, 16: 6, 32: 3, 64: 1}, "gemm_int8": {8: 6, 16: 6, 32:
 K0 = 4
 BLOCK_STEPS = {"mc": 1, "nc": 16, "kc": 4}
 MAX_BLOCK = 1 << 16
+BLOCK_BYTES = 1 << 18  # Of `b`: half of a second-level cache.
+SMALL_B = 64 * 64  # Size classes whose `b` stays near the first-level cache, in any layout.
 # Arm's other parameters, at the values that describe the one layout here.
 FIXED = {
     "v0": 1,
@@ -68,8 +70,9 @@ def _obstacle(signature: Signature, strategy: str) -> str | None:
 
 
 def _default_strategy(signature: Signature) -> str:
-    is_small = signature["m"] < 8 or signature["n"] * signature["k"] <= 64 * 64
-    first = 0 if is_small else 1
+    # Packing `b` pays once enough rows share it, and sooner if it is large.
+    is_small = signature["n"] * signature["k"] <= SMALL_B
+    first = 0 if signature["m"] < (32 if is_small else 8) else 1
     return next(name for name in STRATEGIES[first:] if not _obstacle(signature, name))
 
 
@@ -87,14 +90,20 @@ def _tile(signature: Signature, config: Config) -> tuple[int, int]:
 
 
 def _default_blocks(signature: Signature, strategy: str) -> dict[str, int]:
-    is_skinny = signature["m"] < 32
-    if signature.op == "gemm_int8":
-        return {"mc": 504, "nc": 128, "kc": 2048 if signature["packed"] else 1024}
-    if strategy == NATIVE and is_skinny and signature["n"] * signature["k"] > 64 * 64:
-        return {"mc": 1008, "nc": 2048, "kc": 16}
-    if signature["packed"] and is_skinny:
-        return {"mc": 1008, "nc": 64 if signature["m"] < 4 else 16, "kc": 2048}
-    return {"mc": 1008, "nc": 128, "kc": 512}
+    m, n, k = signature["m"], signature["n"], signature["k"]
+    is_int8 = signature.op == "gemm_int8"
+    # Deep blocks pass over the result least often.
+    kc = 2048 if is_int8 else 1024
+    if not (signature["packed"] or signature["b_transposed"] or n * k <= SMALL_B):
+        # With little to compute, reading `b` sets the pace, and it is fastest along its rows. Rows
+        # a power of two apart share a cache set, which holds eight.
+        if strategy == NATIVE and m < 32:
+            kc = 8 if n >= 512 else 32
+        elif m < 256:
+            kc = (64 if m < 64 else 256) * (4 if is_int8 else 1)
+    nc = BLOCK_BYTES // (min(kc, max(1, k)) * (1 if is_int8 else 4))
+    is_read_once = signature["packed"] and m < 4
+    return {"mc": 1026, "nc": 2048 if is_read_once else min(2048, nc), "kc": kc}
 
 
 def _changes(signature: Signature, default: Config) -> Iterator[Config]:

@@ -8,7 +8,7 @@ namespace {
 template <Storage B>
 struct FloatLanes {
   using Sum = simd::Floats;
-  static constexpr bool kIsFloat = true;
+  static constexpr bool kIsFloat = true, kTakesPairs = false;
   static constexpr int kPhases = 1, kFactorBytes = 4, kVectorBytes = vector_bytes(B);
   static constexpr int kUnroll = 4;
   static constexpr int kRows[] = {8, 6, 3, 1};

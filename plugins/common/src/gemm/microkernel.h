@@ -3,7 +3,7 @@
 //   Sum                      eight columns' sums, with zero(), load(p), store(p, s) and add(s, t)
 //   factor(p, phase)         a row's value, for every column
 //   columns(p, phase)        eight columns' values
-//   multiply_add(f, c, s)    s + f * c
+//   multiply_add(f, c, s)    s + f * c; if kTakesPairs, also in place on two of c and of s
 //   kPhases                  how many such multiplications make one step along K
 //   kFactorBytes, kVectorBytes, kUnroll, and kRows: the most rows for each width of tile
 //
@@ -22,6 +22,10 @@ template <class Lanes, int Rows, int Vectors>
 class TileSums {
  public:
   DISPATCH_INLINE TileSums(uint8_t* c, int64_t stride, bool resumes) {
+    // The next tile's sums, which it would otherwise wait for.
+    walk(c, stride, [](Sum&, uint8_t* place) DISPATCH_LAMBDA {
+      prefetch(reinterpret_cast<uintptr_t>(place) + Vectors * kSumVector);
+    });
     if (resumes) {
       walk(c, stride, [](Sum& sum, uint8_t* place) DISPATCH_LAMBDA { sum = Lanes::load(place); });
     } else {
@@ -52,8 +56,12 @@ class TileSums {
         unroll<Vectors>([&](int vector) DISPATCH_LAMBDA { held[vector] = columns(vector); });
         unroll<Rows>([&](int row) DISPATCH_LAMBDA {
           const auto next = factor(row);
-          unroll<Vectors>([&](int vector)
-                              DISPATCH_LAMBDA { add(row, vector, next, held[vector]); });
+          if constexpr (Vectors == 2 && Lanes::kTakesPairs) {
+            Lanes::multiply_add(next, held, sums_[row]);
+          } else {
+            unroll<Vectors>([&](int vector)
+                                DISPATCH_LAMBDA { add(row, vector, next, held[vector]); });
+          }
         });
       } else {
         decltype(factor(0)) held[Rows];
