@@ -9,11 +9,12 @@ Further facts: bias (whether there is one) and activation (None or "relu", which
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from typing import Any, Literal
 
 import numpy as np
-from numpy import ndarray
+from numpy import matmul, ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
@@ -22,6 +23,7 @@ from ..runtime.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared
 from ..tables.packed import PANEL_COLUMNS, PackedMatrix
+from ._blas import blas_microseconds
 from ._cases import gemm as conformance
 from ._products import (
     CACHED_FORMS,
@@ -45,6 +47,11 @@ SUM_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
 }
 # Up to this many rows, one BLAS call for each panel beats unpacking the panels.
 ROWS_FOR_PANELS = 64
+
+# No backend warns of overflow or NaN. NumPy keeps that setting in a context variable, and entering
+# a ready context takes a tenth of the time of `np.errstate`.
+_WITHOUT_WARNINGS = contextvars.Context()
+_WITHOUT_WARNINGS.run(np.seterr, all="ignore")
 
 
 def prepare(
@@ -90,24 +97,20 @@ def result(signature: Signature, a: Array, b: Array, bias: Array) -> tuple[Shape
     return product_of(signature, a, b).shape, SUM_TYPES[a.dtype]
 
 
-@np.errstate(all="ignore")
 def reference(signature: Signature, a: Array, b: Array, bias: Array, out: Array = None) -> Array:
     facts = signature.facts
-    left = a.mT if facts["a_transposed"] else a
-    right = b.mT if facts["b_transposed"] else b
-    if not facts["packed"] and a.itemsize == b.itemsize != 2:
-        out = left @ right if out is None else np.matmul(left, right, out)
-        if type(out) is not ndarray:
-            out = np.asarray(out)
+    run = _WITHOUT_WARNINGS.copy().run
+    if facts["packed"] or a.itemsize == 2 or b.itemsize == 2:
+        out = run(_multiply_converting, signature, a, b, out)
     else:
-        out = np.empty(*result(signature, a, b, bias)) if out is None else out
-        if facts["packed"] and signature["m"] < ROWS_FOR_PANELS and b.dtype == out.dtype:
-            _multiply_by_panels(left, right, out)
-        else:
-            widen = functools.partial(np.asarray, dtype=out.dtype)
-            multiply_in_blocks(left, right, out, widen, widen)
+        left = a.mT if facts["a_transposed"] else a
+        right = b.mT if facts["b_transposed"] else b
+        if out is not None:
+            run(matmul, left, right, out)
+        elif type(out := run(matmul, left, right)) is not ndarray:
+            out = np.asarray(out)  # Two vectors give a scalar.
     if bias is not None:
-        out += bias if out.ndim else bias[0]
+        run(np.add, out, bias if out.ndim else bias[0], out)
     if facts["activation"]:
         np.maximum(out, 0, out=out)
     return out
@@ -129,11 +132,13 @@ def expected(signature: Signature, a: Array, b: Array, bias: Array) -> Expected:
 
 def reference_cost(signature: Signature, threads: int) -> float:
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
-    each = m * n * k / 40_000 + (m * k + k * n + m * n) / 10_000
-    if signature["packed"] or "float16" in (signature["a_dtype"], signature["b_dtype"]):
-        each += 10 + (m * k + k * n) / 1000
-    passes = signature["bias"] + bool(signature["activation"])
-    return float(2 + batch * each + passes * (1 + batch * m * n / 4000))
+    cost = blas_microseconds(signature) + (1 + batch * m * n / 1500) * signature["bias"]
+    if signature["activation"]:
+        cost += 1.5 + batch * m * n / 1500
+    halves = [signature[name] == "float16" for name in ("a_dtype", "b_dtype")]
+    if signature["packed"] or any(halves):
+        cost = 10 + 1.5 * cost + batch * (halves[0] * m * k + halves[1] * k * n) / 300
+    return float(cost)
 
 
 @functools.lru_cache(CACHED_FORMS)
@@ -184,6 +189,16 @@ def _as_bias(bias: Array, a: Array, b: Array, form: Form) -> Array:
     if bias.shape != wanted:
         raise ValueError(f"bias has shape {bias.shape}, but b of shape {b.shape} needs {wanted}")
     return bias
+
+
+def _multiply_converting(signature: Signature, a: Array, b: Array, out: Array) -> Array:
+    out = np.empty(*result(signature, a, b, None)) if out is None else out
+    if signature["packed"] and signature["m"] < ROWS_FOR_PANELS and b.dtype == out.dtype:
+        _multiply_by_panels(*as_given(signature, a, b), out)
+    else:
+        widen = functools.partial(np.asarray, dtype=out.dtype)
+        multiply_in_blocks(*as_given(signature, a, b), out, widen, widen)
+    return out
 
 
 def _multiply_by_panels(a: Array, b: PackedMatrix, out: Array) -> None:

@@ -19,6 +19,7 @@ from ..runtime.convert import INT32, as_int
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared
 from ..tables.packed import PackedMatrix
+from ._blas import blas_microseconds
 from ._cases import gemm as conformance
 from ._products import (
     Form,
@@ -106,7 +107,7 @@ def expected(signature: Signature, a: Array, b: Array, a_zero: int, b_zero: int)
 
 def reference_cost(signature: Signature, threads: int) -> float:
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
-    return float(20 + batch * (m * n * k / 20_000 + (m * k + k * n + m * n) / 1000))
+    return float(20 + 2 * blas_microseconds(signature) + batch * (m * k + k * n + m * n) / 500)
 
 
 def _converted(given_a: Any, given_b: Any) -> tuple[Array, Array, str]:

@@ -71,6 +71,9 @@ class PackedMatrix(ArrayHolder):
             data = own_copy(data)
         return _wrap(data, self.shape)
 
+    def summary(self) -> tuple[str, str]:
+        return f"{self.dtype}{list(self.shape)}", "packed"
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.device != HOST:
             raise ValueError(f"a matrix on {self.device} cannot be pickled; use dispatch.to_host")

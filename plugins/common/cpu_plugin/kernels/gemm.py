@@ -8,6 +8,9 @@ from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
 from ..native import BACKEND, bind, spread
 from ._gemm_configs import completed, configs
 
+# Within a size class the two sides' times vary by this much, and a tie should go to NumPy's BLAS.
+MARGIN = 1.25
+
 
 def _bind(signature: Signature, launch: Launch, dotprod: bool) -> Runner:
     config = completed(signature, launch.config)
@@ -19,8 +22,20 @@ def _refuse_float64(signature: Signature, threads: int) -> str | None:
 
 
 def _cost(signature: Signature, threads: int) -> float:
+    """For sizes in the middle of their classes. The rates are a fit to one core of a Zen 3."""
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
-    return spread(batch * m * n * k / 40_000, threads)
+    is_int8 = signature.op == "gemm_int8"
+    # A last, partial vector costs as much as a whole one, and a few sums in flight wait for each other.
+    columns = n + 8 if n >= 16 else 8 + n // 2
+    each = 0.15 + k * max(m * columns, 40) / (21_000 if is_int8 else 15_000)
+    each += m / 60 + m * columns / 5000 + k * columns / (40_000 if signature["packed"] else 7000)
+    if signature["b_transposed"]:
+        each += k * columns / (2400 if min(n, k) >= 16 else 600)
+    elif not signature["packed"]:
+        each += k / 300
+    if signature["a_transposed"]:
+        each += m * k / (1300 if min(m, k) >= 16 else 250)
+    return spread(batch * each * (1 if signature["packed"] else MARGIN), threads)
 
 
 def _variant(signature: Signature, config: Config, suffix: str) -> str:

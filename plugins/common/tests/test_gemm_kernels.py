@@ -1,0 +1,115 @@
+"""Every strategy, tile and block size of the CPU plugin's matrix products."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import dispatch
+from dispatch.plugin import Arguments, BackendError, Launch
+from dispatch.runtime import registry
+from dispatch.testing import layouts
+
+TILES = {"gemm": {8: 8, 16: 6, 32: 3, 64: 1}, "gemm_int8": {8: 6, 16: 6, 32: 2}}
+
+
+@pytest.fixture
+def run(cpu_backend):
+    def run_configured(op, arguments, threads=1, **config):
+        signature, operands = registry.find_op(op, ()).examine(arguments)
+        (kernel,) = (k for k in registry.started(cpu_backend, ()).kernels if k.op == op)
+        return kernel.bind(signature, Launch(threads, config))(*operands)
+
+    return run_configured
+
+
+def tiles(op):
+    return [{"m0": m0, "n0": n0} for n0, most in TILES[op].items() for m0 in range(1, most + 1)]
+
+
+def whole(rng, *shape, dtype=np.float32):
+    return layouts.before_a_guard_page(rng.integers(-9, 10, shape).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("strategy", ["native", "reshaped_only_rhs", "reshaped"])
+def test_every_float_tile_at_every_edge(run, rng, strategy, dtype):
+    for tile, extra in itertools.product(tiles("gemm"), (-1, 0, 1, 8, 11)):
+        m, n = 5 * tile["m0"] + 1, 2 * tile["n0"] + extra
+        a, b, bias = whole(rng, m, 13), whole(rng, 13, n, dtype=dtype), whole(rng, n)
+        wanted = np.maximum(a.astype(int) @ b.astype(int) + bias, 0)
+        blocks = {"kc": 8, "nc": 64, "mc": 3 * tile["m0"]}
+        for right in (b,) if strategy == "native" else (b, dispatch.pack(b)):
+            arguments = Arguments(a, right, bias=bias, activation="relu")
+            result = run("gemm", arguments, strategy=strategy, **blocks, **tile)
+            assert (result == wanted).all(), (tile, n)
+
+
+def test_every_int8_tile_at_every_edge(run, rng):
+    for tile, extra in itertools.product(tiles("gemm_int8"), (-1, 0, 1, 8, 11)):
+        a = rng.integers(0, 256, (5 * tile["m0"] + 1, 27), np.uint8)
+        b = rng.integers(-128, 128, (27, 2 * tile["n0"] + extra), np.int8)
+        wanted = (a.astype(int) - 201) @ (b.astype(int) + 77)
+        blocks = {"kc": 16, "nc": 32, "mc": 3 * tile["m0"]}
+        for right in (layouts.before_a_guard_page(b), np.asfortranarray(b), dispatch.pack(b)):
+            result = run("gemm_int8", Arguments(a, right, 201, -77), **blocks, **tile)
+            assert (result == wanted).all(), (tile, extra)
+
+
+@pytest.mark.parametrize("shape", [(5, 301, 700), (230, 21, 270), (3, 40, 70, 130)])
+def test_no_configuration_or_thread_count_changes_a_bit(run, rng, shape):
+    *batch, m, n, k = shape
+    a, b = (rng.standard_normal((*batch, *axes), np.float32) for axes in ((m, k), (k, n)))
+    first = run("gemm", Arguments(a, b))
+    np.testing.assert_allclose(first, np.einsum("...mk,...kn->...mn", a, b, dtype=float), atol=1e-3)
+    for threads, config in (
+        (2, {"strategy": "native"}),
+        (3, {"strategy": "reshaped", "kc": 100, "nc": 48, "mc": 7}),
+        (7, {"strategy": "reshaped_only_rhs", "n0": 32}),
+    ):
+        assert run("gemm", Arguments(a, b), threads, **config).tobytes() == first.tobytes()
+
+
+def test_explain_shows_the_configuration(cpu_backend, rng):
+    a, b = whole(rng, 16, 64), dispatch.pack(whole(rng, 64, 64))
+    choice = dispatch.explain("gemm", a, b, backend=cpu_backend)
+    assert choice.kernel == f"gemm_reshaped_only_rhs_{cpu_backend}_6x16"
+    assert "strategy=reshaped_only_rhs m0=6 n0=16 k0=4 mc=" in str(choice)
+
+
+def test_the_tuner_is_offered_every_strategy(run, cpu_backend, rng):
+    arguments = Arguments(whole(rng, 9, 20), whole(rng, 20, 70))
+    signature, (a, b, _) = registry.find_op("gemm", ()).examine(arguments)
+    (kernel,) = (k for k in registry.started(cpu_backend, ()).kernels if k.op == "gemm")
+    configs = kernel.configs(signature, 1)
+    assert {config["strategy"] for config in configs} == {"native", "reshaped_only_rhs", "reshaped"}
+    assert all((run("gemm", arguments, **config) == a.astype(int) @ b).all() for config in configs)
+
+
+def test_int8_uses_the_dot_product_where_the_probe_found_it(cpu_backend):
+    codes = np.ones((4, 4), np.int8)
+    kernel = dispatch.explain("gemm_int8", codes, codes, backend=cpu_backend).kernel
+    features = registry.started(cpu_backend, ()).start().features
+    assert ("dotprod" in kernel) == ("dotprod" in features)
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"strategy": "fastest"}, "one of native"),
+        ({"strategy": "native"}, "`b` is packed"),
+        ({"m0": 7, "n0": 16}, "no tile m0 x n0 of 7 x 16"),
+        ({"m0": 9}, "no tile"),
+        ({"n0": 4}, "no tile"),
+        ({"m0": 0}, "m0 must be from 1"),
+        ({"kc": "64"}, "kc must be from 1"),
+        ({"k0": 3}, "k0 can only be 4"),
+        ({"nc": 24}, "multiple of 16"),
+        ({"h0": 2}, "h0 can only be 1"),
+        ({"export_to_cl_image_rhs": True}, "export_to_cl_image_rhs can only be False"),
+        ({"prefetch": 1}, "no parameter 'prefetch'"),
+    ],
+)
+def test_a_configuration_that_cannot_run_is_refused(run, rng, config, reason):
+    with pytest.raises(BackendError, match=reason):
+        run("gemm", Arguments(whole(rng, 4, 4), dispatch.pack(whole(rng, 4, 4))), **config)
