@@ -192,3 +192,36 @@ def test_scratch_memory_does_not_grow_with_the_matrices(cpu_backend):
         print(peak_after(1, 8192, 8192) - before)
     """)
     assert int(grown.stdout) < 16 * 1024
+
+
+@pytest.mark.parametrize("as_b", [np.asarray, np.asfortranarray, dispatch.pack])
+def test_a_call_after_many_alike_is_still_checked(backend, rng, as_b):
+    """Repeated calls take a shortcut past the usual checks."""
+    a, b = whole(rng, 4, 6), whole(rng, 6, 6)
+    unlike = (a[:3], a[:, ::-1], a.astype(">f4"), a.astype(np.float16), a[None], a.tolist())
+    others = [(left, b) for left in unlike] + [(a, b[:, :5]), (a, b.astype(np.float16))]
+    for left, right in [*others, (-a, 2 * b), (a.view(np.int32), b), (a, b[:5])]:
+        for _ in range(40):
+            np.testing.assert_array_equal(gemm(a, as_b(b)), a @ b)
+        if np.asarray(left).dtype == np.int32 or len(right) == 5:
+            with pytest.raises((TypeError, ValueError), match="b (is|of shape)"):
+                gemm(left, as_b(right))
+        else:
+            wanted = np.asarray(np.matmul(left, right), np.float32)
+            np.testing.assert_array_equal(gemm(left, as_b(right)), wanted, strict=True)
+
+
+def test_rows_more_than_two_gigabytes_apart(backend, rng):
+    far = np.zeros((2, 2**29 + 8), np.float32)[:, -8:]  # Untouched pages take no memory.
+    far[...] = near = whole(rng, 2, 8)
+    np.testing.assert_array_equal(gemm(far, far.T), near @ near.T)
+    np.testing.assert_array_equal(gemm(near[:, :2], far), near[:, :2] @ near)
+    np.testing.assert_array_equal(gemm(near.T, far), near.T @ near)
+
+
+def test_the_example_in_the_docs_runs():
+    example = (support.ROOT / "docs/gemm.md").read_text().split("```")[1].removeprefix("python")
+    exec(example, names := {})
+    wanted = np.maximum(names["x"] @ names["w"].T + 1, 0)
+    np.testing.assert_allclose(names["y"], wanted, atol=1e-3)
+    assert names["sums"].shape == (4, 256)

@@ -13,7 +13,8 @@ struct WideningLanes : IntegerLanes {
   };
 
   static DISPATCH_INLINE int16x8_t factor(const uint8_t* a, int odd) {
-    return vreinterpretq_s16_s32(vdupq_n_s32(read<int32_t>(a + 4 * odd)));
+    return vreinterpretq_s16_s32(
+        vld1q_dup_s32(reinterpret_cast<const int32_t*>(opaque(a + 4 * odd))));
   }
   static DISPATCH_INLINE Columns columns(const uint8_t* b, int odd) {
     // Keeping the codes for the second phase would take registers from the sums.

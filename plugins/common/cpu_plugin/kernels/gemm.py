@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection
+from typing import Any
 
 from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
 
@@ -17,6 +18,20 @@ def _bind(signature: Signature, launch: Launch, dotprod: bool) -> Runner:
     return bind(signature, Launch(launch.threads, config), dotprod=dotprod)
 
 
+def _shortcut(signature: Signature, launch: Launch, a: Any, b: Any, bias: None) -> Runner:
+    def sample(array: Any) -> tuple[object, ...]:
+        return type(array), array.dtype, array.shape + array.strides
+
+    return bind(
+        signature,
+        Launch(launch.threads, completed(signature, launch.config)),
+        runner="gemm_shortcut",
+        a_sample=sample(a),
+        b_sample=sample(b.data if signature["packed"] else b),
+        b_type=type(b),
+    )
+
+
 def _refuse_float64(signature: Signature, threads: int) -> str | None:
     return "it has no float64 kernels" if signature["a_dtype"] == "float64" else None
 
@@ -25,7 +40,7 @@ def _cost(signature: Signature, threads: int) -> float:
     """For sizes in the middle of their classes. The rates are a fit to one core of a Zen 3."""
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
     is_int8 = signature.op == "gemm_int8"
-    # A last, partial vector costs as much as a whole one, and a few sums in flight wait for each other.
+    # A partial vector costs as much as a whole one, and too few sums wait for each other.
     columns = n + 8 if n >= 16 else 8 + n // 2
     each = 0.15 + k * max(m * columns, 40) / (21_000 if is_int8 else 15_000)
     each += m / 60 + m * columns / 5000 + k * columns / (40_000 if signature["packed"] else 7000)
@@ -50,6 +65,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             op=op,
             name=f"{op}_{BACKEND}{suffix}",
             bind=functools.partial(_bind, dotprod=dotprod),
+            shortcut=_shortcut if op == "gemm" else None,
             cost=_cost,
             refuse=_refuse_float64,
             configs=configs,

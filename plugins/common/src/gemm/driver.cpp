@@ -179,8 +179,9 @@ void multiply(const Product& product, const Blocking& blocking, const Arithmetic
   require(arithmetic.tiles->kernels[width_index(blocking.n0)][blocking.m0 - 1], "a known tile");
   const int64_t m = product.m, n = product.n, k = product.k, batches = product.batches;
   if (m == 0 || n == 0 || batches == 0) return;
-  const double loads = (m + 2.0) * (n + 8.0) * (k + 4.0);
-  const Schedule schedule(blocking.threads, batches * (20 + loads / 48));
+  // Reading `b` takes about as long as multiplying three rows by it.
+  const double products = (m + 3.0) * (n + 8.0) * (k + 4.0);
+  const Schedule schedule(blocking.threads, batches * (20 + products / 48));
   const int64_t tasks = std::min<int64_t>(schedule.tasks(), kTasksPerThread * schedule.threads());
   const int64_t even = tasks / schedule.threads() * schedule.threads();
   const Cut cut = cut_into(ceil_div(even, batches), product, blocking, arithmetic);
