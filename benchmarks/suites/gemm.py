@@ -1,0 +1,141 @@
+"""`gemm` and `gemm_int8` against ONNX Runtime and OpenBLAS. The limit is the float32 FMA peak."""
+
+import ctypes
+import functools
+import operator
+import platform
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+import dispatch
+from dispatch.tuning.timing import race
+
+from ..harness import Contest, Cost, Row, close, identical
+from ..native import compiled
+
+IS_X86 = platform.machine() == "x86_64"
+CPU_BACKEND = "avx2" if IS_X86 else "neon"
+SKINNY = [(m, width) for width in (512, 1024) for m in (1, 4, 16)]
+# The shapes of `a` and `b`, and whether `b` is a transposed view.
+UNPACKED = [
+    *(((side, side), (side, side), False) for side in (1, 3, 8, 16, 31, 48, 64, 127, 256, 600)),
+    *(
+        ((m, width), (width, width), transposed)
+        for width in (30, 127, 512, 1000)
+        for m in (1, 3, 15)
+        for transposed in (False, True)
+    ),
+    *(((m, k), (k, n), False) for m, n, k in ((2000, 1, 63), (1, 1, 4000), (500, 500, 3))),
+    ((2000, 16), (16, 7), False),
+    ((7, 2000), (2000, 7), False),
+    ((255,), (255, 255), False),
+    ((64, 8, 8), (64, 8, 8), False),
+    ((16, 27, 64), (16, 64, 27), True),
+    ((8, 32, 128), (128, 128), False),
+]
+
+
+def rows() -> Iterator[Row]:
+    for m, width in SKINNY:
+        yield Row(f"packed, M {m}, N = K = {width}", 1.1, functools.partial(packed, m, width))
+    yield Row("1024 cubed, our own kernel", 0.95, functools.partial(cubed, 1024))
+    for m, width in (*SKINNY, (256, 512), (1024, 1024)):
+        yield Row(f"int8, M {m}, N = K = {width}", 1.0, functools.partial(int8, m, width))
+
+
+def costs() -> Iterator[Cost]:
+    excess, shapes = max((excess_over_numpy(*shapes), shapes) for shapes in UNPACKED)
+    worst = f"{shapes[0]} @ {shapes[1]}{', transposed' * shapes[2]}"
+    yield Cost(f"time beyond 1.05 x `a @ b`, worst of {len(UNPACKED)}: {worst}", excess, 2, "µs")
+
+
+def packed(m: int, width: int, threads: int) -> Contest:
+    a, b = _floats((m, width), (width, width))
+    return Contest(
+        ours=[functools.partial(dispatch.call, "gemm", a, dispatch.pack(b))],
+        peers={
+            "onnxruntime": [_onnx("MatMul", a, [b], np.float32, threads)],
+            "openblas": [functools.partial(operator.matmul, a, b)],
+        },
+        agree=close(1e-5),
+        limit=[_fma_peak(m * width * width // threads)],
+    )
+
+
+def cubed(side: int, threads: int) -> Contest:
+    a, b = _floats((side, side), (side, side))
+    return Contest(
+        ours=[functools.partial(dispatch.call, "gemm", a, b, backend=CPU_BACKEND)],
+        peers={"openblas": [functools.partial(operator.matmul, a, b)]},
+        agree=close(1e-5),
+        limit=[_fma_peak(side**3 // threads)],
+    )
+
+
+def int8(m: int, width: int, threads: int) -> Contest:
+    """The peer gets the same weights as uint8, since its uint8 x int8 kernel saturates."""
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(0, 256, shape, np.uint8) for shape in ((m, width), (width, width)))
+    signed = dispatch.pack((b ^ 128).view(np.int8))
+    constants = [b, np.array(119, np.uint8), np.array(128, np.uint8)]
+    return Contest(
+        ours=[functools.partial(dispatch.call, "gemm_int8", a, signed, 119)],
+        peers={"onnxruntime": [_onnx("MatMulInteger", a, constants, np.int32, threads)]},
+        agree=identical,
+        limit=[_fma_peak(m * width * width // threads)],
+    )
+
+
+def excess_over_numpy(
+    a_shape: tuple[int, ...], b_shape: tuple[int, ...], transposed: bool
+) -> float:
+    """In microseconds, with each library on the threads that it chooses."""
+    a, b = _floats(a_shape, b_shape)
+    b = np.ascontiguousarray(b.mT).mT if transposed else b
+    contestants = {"ours": [lambda: dispatch.call("gemm", a, b)], "numpy": [lambda: a @ b]}
+    # Differences within short races, since the machine drifts by more than the bound allows.
+    races = [race(contestants, rounds=3, turn_seconds=0.0005) for _ in range(15)]
+    return 1e6 * statistics.median(r["ours"].median - 1.05 * r["numpy"].median for r in races)
+
+
+def _floats(*shapes: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def _fma_peak(count: int) -> Callable[[], object]:
+    library = compiled("fma.c", *(("-mavx2", "-mfma") if IS_X86 else ()))
+    return functools.partial(library.multiply_add, ctypes.c_int64(count))
+
+
+def _onnx(
+    op: str, a: NDArray[Any], constants: list[NDArray[Any]], result: type, threads: int
+) -> Callable[[], object]:
+    """A session that holds the weights, which it packs once, called below its Python wrapper."""
+    helper = onnx.helper
+    names = [f"constant{position}" for position in range(len(constants))]
+    graph = helper.make_graph(
+        [helper.make_node(op, ["a", *names], ["c"])],
+        op,
+        [helper.make_tensor_value_info("a", helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)],
+        [
+            helper.make_tensor_value_info(
+                "c", helper.np_dtype_to_tensor_dtype(np.dtype(result)), None
+            )
+        ],
+        list(map(onnx.numpy_helper.from_array, constants, names)),
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    run, outputs, inputs = session._sess.run, ["c"], {"a": a}
+    return lambda: run(outputs, inputs, None)[0]
