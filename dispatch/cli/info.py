@@ -19,7 +19,8 @@ def info(as_json: bool) -> None:
     cpu, config = report["cpu"], report["config"]
     click.echo(f"dispatch {report['version']}, Python {report['python']}, {report['platform']}")
     click.echo(f"CPU: {cpu['name']}; {cpu['usable']} usable; thread limit {report['threads']}")
-    click.echo(f"Config: {config['path']}{'' if config['found'] else ' (absent)'}\n")
+    click.echo(f"Config: {config['path']}{'' if config['found'] else ' (absent)'}")
+    click.echo("Tuning store: {path}; entries: {entries}\n".format(**report["tuning_store"]))
     print_table(("Backend", "Version", "Usable", "Details"), map(_backend_row, report["backends"]))
     for advice in report["install"]:
         click.echo(f"\nNot installed: {advice['backend']}, though {advice['because']}.")

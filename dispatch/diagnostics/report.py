@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from .._version import __version__
-from ..runtime import registry
+from ..runtime import registry, store
 from ..runtime.backends import Backend
 from ..runtime.cpus import usable_cpus
 from ..runtime.errors import BackendError
 from ..runtime.hooks import API_VERSION
 from ..runtime.kernel import Probe
 from ..runtime.policy import current_settings
-from ..runtime.selection import resolve
+from ..runtime.selection import TURNED_OFF, resolve, without_idle_accelerators
 from ..runtime.settings import Settings, config_path
 from ..runtime.spec import OpSpec
 from .hardware import cpu_name, plugins_for_this_hardware
@@ -46,6 +46,10 @@ def full_report() -> dict[str, Any]:
         "threads": settings.threads,
         "config": {"path": str(config_path()), "found": config_path().is_file()},
         "settings": json.loads(json.dumps(settings._asdict())),
+        "tuning_store": {
+            "path": str(store.store_path(settings.cache_dir)),
+            "entries": len(store.entries(settings.cache_dir)),
+        },
         "backends": [*plugins, reference],
         "install": [
             advice._asdict()
@@ -64,7 +68,7 @@ def probed_here(backend: Backend) -> dict[str, Any]:
 
 def _plugin(backend: Backend, settings: Settings) -> dict[str, Any]:
     if backend.name in settings.disable:
-        return _unavailable(backend, "turned off by the `disable` setting")
+        return _unavailable(backend, TURNED_OFF)
     if backend.is_accelerator and backend.probe is None:
         return _probed_apart(backend)
     return probed_here(backend)
@@ -120,7 +124,7 @@ def _sample_choice(spec: OpSpec, settings: Settings) -> dict[str, Any]:
             return {**entry, "backend": wanted, "reason": how}
     signature, _ = spec.examine(spec.workloads[0].make(np.random.default_rng(0))[0])
     try:
-        choice = resolve(spec, signature, settings)[2]
+        choice = resolve(spec, signature, without_idle_accelerators(settings))[2]
     except BackendError as error:
         return {**entry, "reason": str(error)}
     return {**entry, "backend": choice.backend, "kernel": choice.kernel, "reason": choice.reason}

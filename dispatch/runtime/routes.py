@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import operator
+import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from . import registry
-from .arrays import map_arrays
 from .backends import discovery_lock
 from .device_api import Device
-from .errors import InvalidInput
+from .errors import InvalidInput, cause_of
 from .kernel import Kernel, Launch, Runner
 from .outputs import checked_output, copy_into, kernel_can_fill
 from .selection import Offer, resolve
 from .settings import Settings
 from .signature import HOST, Signature
 from .spec import Operands, OpSpec, Prepared
-from .transfers import download, upload
+from .store import TuningWarning
+from .transfers import staged
 
 MAX_CACHED_KEYS = 1024
 # Making a shortcut costs as much as several calls, so it waits for a signature that stays.
@@ -35,7 +36,9 @@ class Binding:
     kernel: Kernel
     launch: Launch
     runner: Runner
-    moves_data: bool
+    offer: Offer
+    device: Device | None = None
+    moves_data: bool = False
 
     def run(self, operands: Operands, out: Any = None) -> Any:
         """Run with an `out` that is already checked, and turn a kernel's refusal into an error."""
@@ -70,21 +73,22 @@ def bind(spec: OpSpec, signature: Signature, offer: Offer, launch: Launch) -> Bi
     runner = offer.kernel.bind(signature, launch)
     backend = registry.installed().get(offer.backend)
     if backend is None or backend.device is None:
-        return Binding(spec, signature, offer.kernel, launch, runner, False)
+        return Binding(spec, signature, offer.kernel, launch, runner, offer)
     on_host = signature.device == HOST
-    return Binding(
-        spec, signature, offer.kernel, launch, _staged(runner, backend.device, on_host), on_host
-    )
+    runner = staged(runner, backend.device, on_host)
+    return Binding(spec, signature, offer.kernel, launch, runner, offer, backend.device, on_host)
 
 
-def _staged(runner: Runner, device: Device, on_host: bool) -> Runner:
-    """An accelerator's kernel sees device arrays only. A host call gets a host result."""
-
-    def run(*operands: Any, **out: Any) -> Any:
-        result = runner(*map_arrays(operands, lambda array: upload(array, device)), **out)
-        return map_arrays(result, download) if on_host else result
-
-    return run
+def _chosen(spec: OpSpec, signature: Signature, settings: Settings) -> Binding:
+    offer, launch, choice = resolve(spec, signature, settings)
+    try:
+        return bind(spec, signature, offer, launch)
+    except Exception as error:
+        if not choice.tuned:
+            raise
+        message = f"the stored tuning of {signature} is not used: {cause_of(error)}"
+    warnings.warn(message, TuningWarning, stacklevel=2)
+    return _chosen(spec, signature, settings._replace(tuning="off"))
 
 
 class Route:
@@ -92,9 +96,9 @@ class Route:
 
     __slots__ = (
         "__weakref__",
-        "_bindings",
         "_last",
         "_repeats",
+        "bindings",
         "prepare",
         "settings",
         "shortcut",
@@ -108,7 +112,7 @@ class Route:
         self.settings = settings
         self.prepare = prepare
         self.shortcut: Runner | None = None
-        self._bindings: dict[Hashable, Binding] = {}
+        self.bindings: dict[Hashable, Binding] = {}
         self._last: Binding | None = None
         self._repeats = 0
         with discovery_lock:
@@ -116,7 +120,7 @@ class Route:
 
     def run(self, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
         key, operands = self.prepare(*args, **kwargs) if kwargs else self.prepare(*args)
-        binding = self._bindings.get(key) or self.binding(key)
+        binding = self.bindings.get(key) or self.binding(key)
         if out is not None:
             inputs = (*args, *kwargs.values())
             return binding.run(
@@ -131,31 +135,46 @@ class Route:
         return binding.recover(operands)
 
     def binding(self, key: Hashable) -> Binding:
-        binding = self._bindings.get(key)
+        binding = self.bindings.get(key)
         if binding is None:
-            if len(self._bindings) >= MAX_CACHED_KEYS:
+            if len(self.bindings) >= MAX_CACHED_KEYS:
                 self.forget()
-            bindings = self._bindings
-            signature = self.spec.describe(key)
-            offer, launch, _ = resolve(self.spec, signature, self.settings())
-            binding = bindings[key] = bind(self.spec, signature, offer, launch)
+            bindings = self.bindings
+            binding = bindings[key] = _chosen(self.spec, self.spec.describe(key), self.settings())
         return binding
 
     def forget(self) -> None:
         # A new dict, so that a look-up still resolving in another thread fills the old one.
-        self._bindings = {}
+        self.bindings = {}
         self.shortcut = None
 
     def _consider_shortcut(self, binding: Binding, args: Operands, operands: Operands) -> None:
         if binding is not self._last:
             self._last, self._repeats = binding, 0
         self._repeats += 1
-        if self._repeats % CALLS_BEFORE_SHORTCUT == 0 and all(map(operator.is_, args, operands)):
+        if self._repeats % CALLS_BEFORE_SHORTCUT:
+            return
+        is_reference = binding.kernel.shortcut is self.spec.reference_shortcut
+        if is_reference or all(map(operator.is_, args, operands)):
             assert binding.kernel.shortcut is not None
             self.shortcut = binding.kernel.shortcut(binding.signature, binding.launch, *operands)
+            if Route.run is not plain_run:  # Another thread began to intercept during this call.
+                self.shortcut = None
 
 
 _routes: weakref.WeakSet[Route] = weakref.WeakSet()
+plain_run = Route.run
+
+
+def intercept(run: Callable[[Route, Operands, dict[str, Any], Any], Any]) -> None:
+    """Send every call of every thread through `run`, until `intercept(plain_run)`.
+
+    Replacing the method spares calls the test of a flag.
+    """
+    with discovery_lock:
+        Route.run = run  # type: ignore[method-assign, assignment]
+        for route in list(_routes):
+            route.shortcut = None
 
 
 def forget_choices() -> None:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import registry
+from . import measured, registry
 from .backends import Backend
 from .errors import BackendError, PluginWarning, cause_of
 from .kernel import Config, Kernel, Launch
@@ -18,6 +18,9 @@ from .registry import REFERENCE
 from .settings import Settings
 from .signature import HOST, Signature
 from .spec import OpSpec
+from .store import Entry
+
+TURNED_OFF = "turned off by the `disable` setting"
 
 logger = logging.getLogger("dispatch")
 
@@ -42,10 +45,11 @@ class Choice(NamedTuple):
     threads: int
     signature: Signature
     candidates: tuple[Candidate, ...]
+    tuned: bool = False
 
     def __str__(self) -> str:
-        config = "".join(f" {name}={value}" for name, value in self.config.items())
-        lines = [str(self.signature), f"-> {self.backend}: {self.kernel}{config} ({self.reason})"]
+        kernel = configured(self.kernel, self.config)
+        lines = [str(self.signature), f"-> {self.backend}: {kernel} ({self.reason})"]
         lines += [f"   {c.backend}: {c.kernel or '-'}: {c.reason}" for c in self.candidates]
         return "\n".join(lines)
 
@@ -63,33 +67,55 @@ class Offer(NamedTuple):
         return variant(signature, config) if variant else self.kernel.name
 
 
+def configured(kernel: str, config: Config) -> str:
+    return " ".join([kernel, *(f"{name}={value}" for name, value in config.items())])
+
+
 def resolve(spec: OpSpec, signature: Signature, settings: Settings) -> tuple[Offer, Launch, Choice]:
-    """The named backend's kernel, else a preferred one's, else the one estimated fastest."""
+    """A named or preferred backend's kernel, else the one measured, or else estimated, fastest."""
     named = settings.named_backend(spec.name)
     offers, refusals = gather(spec, signature, settings)
     if not offers:
         raise BackendError(_nothing_can_run(signature, named, refusals))
     preferred = next((b for b in settings.prefer if any(o.backend == b for o in offers)), None)
     eligible = [offer for offer in offers if preferred in (None, offer.backend)]
-    winner = min(eligible, key=lambda offer: offer.cost_us)
-    if named:
-        reason = "named"
-    elif preferred:
-        reason = "preferred"
+    entries = measured.entries_for(signature, settings)
+    race = measured.race_among(entries, {offer.backend for offer in eligible})
+    if race and not named and not preferred:
+        eligible = offers = offers + _faster_accelerator(race, offers, spec, signature, settings)
+        refusals = [r for r in refusals if r.kernel or all(r.backend != o.backend for o in offers)]
+    by_name = {(offer.backend, offer.kernel.name): offer for offer in eligible}
+    ranking = [way for way in race.ranking if way[:2] in by_name] if race else []
+    winner = by_name[ranking[0][:2]] if ranking else min(eligible, key=lambda o: o.cost_us)
+    launch = Launch(settings.threads, winner.configs[0])
+    way = measured.best_way(entries, race, winner.backend, lambda way: way[:2] in by_name)
+    if way:
+        winner, launch = by_name[way[:2]], Launch(way.threads, way.config)
+    if named or preferred:
+        reason = "named" if named else "preferred"
+    elif ranking:
+        reason = "measured fastest"
     else:
         reason = "lowest estimate" if len(offers) > 1 else "the only kernel that can run it"
+    reason += ", tuned" if way else ""
+    times = {ranked.backend: ranked.us for ranked in ranking}
 
     def outcome(offer: Offer) -> Candidate:
         if offer is winner:
             verdict = f"chosen: {reason}"
-        elif offer in eligible:
-            verdict = f"estimated at {offer.cost_us:.3g} us against {winner.cost_us:.3g} us"
-        else:
+        elif offer not in eligible:
             verdict = f"{preferred} is preferred"
-        name = offer.name(signature, offer.configs[0])
+        elif way and offer.backend == way.backend:
+            verdict = f"measured no faster than {way.kernel}"
+        elif way and offer.backend in times:
+            verdict = f"measured at {times[offer.backend]:.3g} us against {way.us:.3g} us"
+        elif ranking:
+            verdict = "it was wrong, failed or ran out of time when this call was tuned"
+        else:
+            verdict = f"estimated at {offer.cost_us:.3g} us against {winner.cost_us:.3g} us"
+        name = offer.name(signature, launch.config if offer is winner else offer.configs[0])
         return Candidate(offer.backend, name, verdict, True, offer.cost_us)
 
-    launch = Launch(settings.threads, winner.configs[0])
     choice = Choice(
         backend=winner.backend,
         kernel=winner.name(signature, launch.config),
@@ -98,9 +124,33 @@ def resolve(spec: OpSpec, signature: Signature, settings: Settings) -> tuple[Off
         threads=launch.threads,
         signature=signature,
         candidates=(*map(outcome, offers), *refusals),
+        tuned=way is not None,
     )
     logger.debug("%s", choice)
     return winner, launch, choice
+
+
+def _faster_accelerator(
+    race: Entry, offers: list[Offer], spec: OpSpec, signature: Signature, settings: Settings
+) -> list[Offer]:
+    """The kernels of an accelerator that won on host data. Only that is worth starting a driver."""
+    for name, *_ in race.ranking:
+        if any(offer.backend == name for offer in offers):
+            break
+        backend = registry.installed().get(name)
+        if backend and backend.is_accelerator:
+            answers = _answers(name, spec, signature, settings._replace(prefer=(name,)))
+            found = [answer for answer in answers if isinstance(answer, Offer)]
+            if found and measured.has_entered(race, name):
+                return found
+    return []
+
+
+def without_idle_accelerators(settings: Settings) -> Settings:
+    """Settings under which no stored measurement can start a driver."""
+    backends = registry.installed().values()
+    idle = [b.name for b in backends if b.is_accelerator and b.probe is None]
+    return settings._replace(disable=(*settings.disable, *idle))
 
 
 def gather(
@@ -142,7 +192,7 @@ def _answers(
 
 def _obstacle(backend: Backend, spec: OpSpec, signature: Signature, settings: Settings) -> str:
     if backend.name in settings.disable:
-        return "turned off by the `disable` setting"
+        return TURNED_OFF
     backend.load()
     if backend.is_accelerator and signature.device == HOST:
         if backend.name not in (settings.named_backend(spec.name), *settings.prefer):
@@ -178,6 +228,7 @@ def _reference_kernel(spec: OpSpec) -> Kernel:
         name=f"{spec.name}_reference",
         bind=lambda signature, launch: functools.partial(spec.reference, signature),
         cost=spec.reference_cost,
+        shortcut=spec.reference_shortcut,
         out="rows" if "out" in inspect.signature(spec.reference).parameters else "never",
         repeatable=spec.reference_repeatable,
     )

@@ -89,6 +89,8 @@ class OpSpec:
         outputs whose rows are contiguous.
     reference_cost: `(signature, threads)` to estimated microseconds.
     reference_repeatable: whether the reference gives the same bits for every layout.
+    reference_shortcut: like a kernel's `shortcut`, for the reference. It is also offered calls
+        whose arguments were converted, and may decline by returning None.
     result: `(signature, *operands)` to `(shape, dtype)`. With it the op accepts `out=`, which
         the dispatcher checks; `prepare` never receives it.
     diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the
@@ -109,6 +111,7 @@ class OpSpec:
     describe: Callable[[Any], Signature] = _key_is_signature
     reference_cost: Callable[[Signature, int], float] = _slower_than_any_kernel
     reference_repeatable: bool = True
+    reference_shortcut: Callable[..., Any] | None = None
     result: Callable[..., tuple[tuple[int, ...], Any]] | None = None
     diagnose: Callable[..., Operands | None] | None = None
     expected: Callable[..., Expected] | None = None
