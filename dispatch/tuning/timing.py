@@ -58,7 +58,11 @@ def _repeats(rotation: Iterator[Callable[[], object]], turn_seconds: float) -> i
 
 
 def _time(rotation: Iterator[Callable[[], object]], count: int) -> float:
-    calls = list(itertools.islice(rotation, count))
+    return time_calls(list(itertools.islice(rotation, count)))
+
+
+def time_calls(calls: Calls) -> float:
+    """The seconds that they take in all, with the garbage collector held back."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

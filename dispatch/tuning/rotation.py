@@ -1,0 +1,100 @@
+"""Variations of a call that read other rows, so that a large table is not timed from cache."""
+
+from __future__ import annotations
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.arrays import arrays_in
+from ..runtime.device_api import DeviceArray
+from ..runtime.spec import Operands
+from ..runtime.transfers import download
+from .sketches import IDS, kind_of_integers
+from .trial import Trial, like
+
+PRIVATE_CACHE_BYTES = 1 << 20
+USUAL_SHARED_CACHE_BYTES = 1 << 25
+MAX_SWEEP_BYTES = 1 << 29
+MAX_BATCHES = 1 << 14
+MAX_SCRATCH_COPIES = 64
+
+
+def batches_for(trial: Trial, deadline: float) -> list[Operands]:
+    """Enough to read well over a cache's worth before one repeats, or as many as time allows.
+
+    Scaling ids down keeps them valid whatever they index, and keeps their repeats and their order.
+    """
+    operands = trial.operands
+    batches = [trial.private(operands)]
+    leaves = _leaves(operands)
+    arrays = arrays_in(tuple(leaves))
+    held = sum(array.nbytes for array in arrays)
+    ids = _ids(leaves) if held >= PRIVATE_CACHE_BYTES else {}
+    if not ids:
+        return batches
+    if trial.spec.work:
+        touched = trial.spec.work(trial.signature, *operands).bytes
+    else:
+        table = max(arrays, key=lambda array: array.nbytes)
+        touched = sum(values.size for values in ids.values()) * table.nbytes // len(table)
+    sweep = min(held, 3 * _shared_cache_bytes(), MAX_SWEEP_BYTES)
+    count = min(
+        MAX_SCRATCH_COPIES if trial.spec.writes else MAX_BATCHES, math.ceil(sweep / max(1, touched))
+    )
+    for factor in np.random.default_rng(0).uniform(0.25, 1, count - 1):
+        if time.perf_counter() > deadline:
+            break
+        varied = _with_ids_scaled(operands, ids, factor)
+        if len(batches) == 1 and not _is_valid(trial, varied):
+            break
+        batches.append(trial.private(varied))
+    return batches
+
+
+def _leaves(value: Any) -> list[Any]:
+    """Operands may come in tuples, named ones too."""
+    return [x for item in value for x in _leaves(item)] if isinstance(value, tuple) else [value]
+
+
+def _ids(leaves: list[Any]) -> dict[int, NDArray[Any]]:
+    """The host values of the vectors that seem to hold ids, by the operand's identity."""
+    vectors = [x for x in leaves if isinstance(x, np.ndarray | DeviceArray) and x.ndim == 1]
+    lengths = [len(vector) for vector in vectors]
+    integers = {id(x): download(x) for x in vectors if x.size and x.dtype in (np.int32, np.int64)}
+    return {key: x for key, x in integers.items() if kind_of_integers(x, lengths) == IDS}
+
+
+def _with_ids_scaled(value: Any, ids: dict[int, NDArray[Any]], factor: float) -> Any:
+    if isinstance(value, tuple):
+        items = [_with_ids_scaled(item, ids, factor) for item in value]
+        return getattr(value, "_make", tuple)(items)
+    if id(value) not in ids:
+        return value
+    values = ids[id(value)]
+    return like(value, np.minimum(values, (values * factor).astype(values.dtype)))
+
+
+def _is_valid(trial: Trial, operands: Operands) -> bool:
+    """The integers may have had a meaning that scaling destroys."""
+    spec, signature = trial.spec, trial.signature
+    try:
+        if spec.diagnose:
+            return spec.diagnose(signature, *operands) is None
+        spec.reference(signature, *trial.private(operands))
+    except Exception:
+        return False
+    return True
+
+
+def _shared_cache_bytes() -> int:
+    sizes = []
+    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        text = path.read_text().strip()
+        if text.endswith("K") and text[:-1].isdecimal():
+            sizes.append(int(text[:-1]) << 10)
+    return max([USUAL_SHARED_CACHE_BYTES, *sizes])

@@ -1,0 +1,168 @@
+"""One call's operands, made safe to run many times, and what a kernel must make of them."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from typing import Any
+
+import numpy as np
+
+from ..optim import Optimizer, Step
+from ..runtime import registry
+from ..runtime.arrays import Array, arrays_in, as_array, is_foreign_array, map_arrays
+from ..runtime.errors import BackendError, cause_of
+from ..runtime.outputs import share_bytes
+from ..runtime.routes import Binding, bind
+from ..runtime.spec import Arguments, Expected, Operands, OpSpec
+from ..runtime.transfers import download, upload
+from ..tables.storage import own_copy
+from ..testing.compare import Mismatch, compare, expected_result
+from .contest import Entrant
+
+
+class Trial:
+    """Raises the op's own error if the arguments are bad. It never writes to them."""
+
+    def __init__(self, spec: OpSpec, arguments: Arguments) -> None:
+        self.spec = spec
+        self.signature, operands = spec.examine(arguments)
+        retry = spec.diagnose(self.signature, *operands) if spec.diagnose else None
+        self.operands = retry or operands
+        self._written = _written_positions(spec, arguments, self.operands)
+        self._checked_on = (
+            self._without_cancellation() if spec.writes and spec.expected else self.operands
+        )
+        self._expected: Expected | None = None
+
+    def private(self, operands: Operands) -> Operands:
+        """Operands that a kernel may write to."""
+        if not self.spec.writes:
+            return operands
+        if self.spec.scratch:
+            return self.spec.scratch(self.signature, *operands)
+        return tuple(
+            map_arrays(operand, _copy) if position in self._written else operand
+            for position, operand in enumerate(operands)
+        )
+
+    def admit(self, entrant: Entrant) -> None:
+        """Bind the entrant and check its result. It gets a binding or a fault."""
+        expected = self.expected()
+        try:
+            binding = bind(self.spec, self.signature, entrant.offer, entrant.launch)
+            entrant.last_seconds = self._check(binding, expected)
+            entrant.binding = binding
+        except Mismatch as error:
+            entrant.fault = f"wrong: {error}"
+        except BackendError as error:
+            entrant.fault = f"declined: {error}"
+        except Exception as error:
+            entrant.fault = f"failed: {cause_of(error)}"
+
+    def expected(self) -> Expected:
+        if self._expected is None:
+            operands = self.private(self._checked_on)
+            if self.spec.writes and not self.spec.expected:
+                operands = _on_host(operands)
+                self.spec.reference(self.signature, *operands)
+                self._expected = Expected(self._written_arrays(operands))
+            else:
+                self._expected = expected_result(self.spec, self.signature, _on_host(operands))
+        return self._expected
+
+    def _check(self, binding: Binding, expected: Expected) -> float:
+        operands = self.private(self._checked_on)
+        start = time.perf_counter()
+        result = binding.runner(*operands)
+        if binding.device:
+            binding.device.synchronize()
+        seconds = time.perf_counter() - start
+        if self.spec.writes:
+            compare(self._written_arrays(operands), expected, "the updated data")
+            return seconds
+        if self.spec.result:
+            dtype = np.dtype(self.spec.result(self.signature, *operands)[1])
+            if getattr(result, "dtype", None) != dtype:
+                raise Mismatch(f"the result is not an array of {dtype}")
+        compare(_on_host(result), expected)
+        _spoil(result, (*operands, expected.value))
+        return seconds
+
+    def _written_arrays(self, operands: Operands) -> tuple[Array, ...]:
+        written = [operands[position] for position in self._written]
+        # A step stands for its optimizer, whose arrays are its state and its count of steps.
+        held = [(x.state, np.array([x.number])) if isinstance(x, Step) else x for x in written]
+        return tuple(map(download, arrays_in(tuple(held))))
+
+    def _without_cancellation(self) -> Operands:
+        """An update's error bound is relative, so it holds only where terms do not cancel."""
+
+        def magnitudes(array: Array) -> Array:
+            return like(array, np.abs(download(array))) if array.dtype.kind == "f" else array
+
+        return tuple(
+            operand if position in self._written else map_arrays(operand, magnitudes)
+            for position, operand in enumerate(self.operands)
+        )
+
+
+def _written_positions(spec: OpSpec, arguments: Arguments, operands: Operands) -> list[int]:
+    if not spec.writes:
+        return []
+    given = inspect.signature(spec.prepare).bind(*arguments.args, **arguments.kwargs).arguments
+    positions: list[int] = []
+    for name in spec.writes:
+        value = given.get(name)
+        if value is None:
+            continue
+        sources = _arrays_of_argument(value, name)
+        found = [
+            position
+            for position, operand in enumerate(operands)
+            if operand is value
+            or (isinstance(operand, Step) and isinstance(value, Optimizer))
+            or any(share_bytes(a, b) for a in arrays_in(operand) for b in sources)
+        ]
+        if not found and any(source.size for source in sources):
+            raise ValueError(f"{spec.name} cannot be tuned: no operand holds `{name}`, to copy it")
+        positions += [position for position in found if position not in positions]
+    return positions
+
+
+def _arrays_of_argument(value: Any, name: str) -> tuple[Array, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(array for item in value for array in _arrays_of_argument(item, name))
+    return arrays_in(as_array(value, name) if is_foreign_array(value) else value)
+
+
+def _on_host(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_on_host, value))
+    if isinstance(value, Step):
+        return value.detached(map_arrays(value.state, download))
+    return map_arrays(value, download)
+
+
+def _copy(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        return own_copy(array) if array.flags.c_contiguous else array.copy(order="K")
+    return like(array, download(array))
+
+
+def like(model: Array, array: Array) -> Array:
+    """A host array, moved to where `model` is."""
+    if isinstance(model, np.ndarray):
+        return array
+    device = registry.installed()[model.device].device
+    assert device is not None
+    return upload(array, device)
+
+
+def _spoil(result: Any, spared: Operands) -> None:
+    """A kernel that writes nothing could otherwise be handed this memory, and pass with it."""
+    for array in arrays_in(result):
+        is_ours = isinstance(array, np.ndarray) and array.flags.writeable and array.flags.forc
+        others = (other for other in arrays_in(spared) if isinstance(other, np.ndarray))
+        if is_ours and not any(np.may_share_memory(array, other) for other in others):
+            array.reshape(-1, order="A").view(np.uint8).fill(0x5A)
