@@ -3,13 +3,16 @@
 from . import ops, optim
 from ._version import __version__
 from .diagnostics import info
+from .profiling import profile
 from .runtime.calls import call, explain, plan
 from .runtime.devices import to_device, to_host
 from .runtime.errors import BackendError, ConfigError, PluginWarning, UnknownOpError
 from .runtime.policy import get_num_threads, set_num_threads, using
+from .runtime.store import TuningWarning
 from .tables.group import TableGroup
 from .tables.packed import PackedMatrix, pack
 from .tables.table import Table
+from .tuning import tune
 
 __all__ = [
     "BackendError",
@@ -18,6 +21,7 @@ __all__ = [
     "PluginWarning",
     "Table",
     "TableGroup",
+    "TuningWarning",
     "UnknownOpError",
     "__version__",
     "call",
@@ -28,8 +32,10 @@ __all__ = [
     "optim",
     "pack",
     "plan",
+    "profile",
     "set_num_threads",
     "to_device",
     "to_host",
+    "tune",
     "using",
 ]

@@ -8,7 +8,11 @@ from .._version import __version__
 from ..runtime.errors import BackendError, ConfigError, UnknownOpError
 from .bench import bench
 from .check import check
+from .gemm_bench import gemm_bench
+from .gemm_tuner import gemm_tuner
 from .info import info
+from .profile import profile
+from .tune import tune
 
 
 class _Commands(click.Group):
@@ -25,6 +29,5 @@ def main() -> None:
     """Fast kernels for embedding models, with pluggable hardware backends."""
 
 
-main.add_command(bench)
-main.add_command(check)
-main.add_command(info)
+for command in (bench, check, gemm_bench, gemm_tuner, info, profile, tune):
+    main.add_command(command)

@@ -1,21 +1,52 @@
 """What the commands print with."""
 
+import contextlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import click
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
+INTERRUPTED = 130
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@contextlib.contextmanager
+def file_errors() -> Iterator[None]:
+    """A bad or unreachable file ends the command with its message, and no traceback."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(f"{place}{error.strerror or error}") from None
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
 
 
 def console(*, stderr: bool = False) -> Console:
     # Shapes such as float32[4, 2] would read as markup. A pipe gets whole lines.
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 160
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def progress_bar() -> Progress:
+    """Redrawn seldom, since drawing takes the interpreter from a kernel that is being timed."""
+    shown = sys.stderr.isatty()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    return Progress(
+        *columns,
+        console=console(stderr=True),
+        transient=True,
+        refresh_per_second=2,
+        disable=not shown,
+    )
 
 
 def print_json(value: object) -> None:

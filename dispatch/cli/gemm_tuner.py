@@ -1,0 +1,137 @@
+"""`dispatch gemm-tuner`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..runtime import store
+from ..runtime.errors import BackendError
+from ..runtime.policy import current_settings
+from ..tuning import gemm_results, gemm_runs
+from ..tuning.gemm_results import Record
+from ..tuning.tuner import save
+from .output import file_errors, json_option, print_json, print_table
+
+ARMS_BACKEND = "opencl"
+
+
+@click.command("gemm-tuner")
+@click.option(
+    "-b",
+    "--benchmark_results",
+    "--benchmark-results",
+    "results",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of result files.",
+)
+@click.option(
+    "-o",
+    "--output_dir",
+    "--output-dir",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the JSON files.",
+)
+@click.option(
+    "-t",
+    "--tolerance",
+    default=0.01,
+    show_default=True,
+    type=click.FloatRange(0),
+    metavar="MS",
+    help="Keep records that are less than this behind the fastest.",
+)
+@click.option("-D", "--debug", is_flag=True, help="Keep every record.")
+@click.option("--force", is_flag=True, help="Overwrite without asking.")
+@click.option("--install", is_flag=True, help="Put the winners in the tuning store.")
+@click.option(
+    "--backend",
+    metavar="BACKEND",
+    help=f"To install for. Default: the one in the files, else {ARMS_BACKEND}.",
+)
+@json_option
+def gemm_tuner(results: Path, folder: Path | None, tolerance: float, **options: Any) -> None:
+    """Reduce result files, ours or Arm's, to each shape's best strategy and configurations."""
+    with file_errors():
+        records = gemm_results.read_results(results)
+    for record in records:
+        if record.kernel_ms is None:
+            click.echo(f"Warning: {record.path} has no kernel time and is left out", err=True)
+    kept = gemm_results.keep_fastest(records, math.inf if options["debug"] else tolerance)
+    if not kept:
+        raise click.ClickException(f"no file below {results} has a kernel time")
+    backend = _backend(kept, options["backend"]) if options["install"] else None
+    files = gemm_results.output_files(kept)
+    if folder:
+        _write(files, folder, options["force"])
+    installed = _install(records, backend) if backend else {}
+    votes = gemm_results.most_voted(kept)
+    if options["as_json"]:
+        best = {name: {"config": config, "votes": n} for name, (config, n) in votes.items()}
+        print_json({"files": files, "most_voted": best, "installed": installed})
+        return
+    shapes = gemm_results.by_shape(kept)
+    click.echo(f"Result files: {len(records)}; shapes: {len(shapes)}; records kept: {len(kept)}\n")
+    print_table(
+        ("Shape", "Strategy", "Configuration", ">Time (ms)"),
+        (
+            (key, r.run.strategy.name, r.run.strategy.spell(r.run.values), f"{r.total_ms:.4g}")
+            for key, (r, *_) in shapes.items()
+        ),
+    )
+    click.echo()
+    headers = ("Strategy", "Most-voted configuration", ">Votes")
+    print_table(headers, ((name, *vote) for name, vote in votes.items()))
+    if folder:
+        click.echo(f"\nWritten to {folder}: {', '.join(files)}")
+    for key, winner in installed.items():
+        click.echo(f"Installed for {backend}: {key}: {winner}")
+
+
+def _backend(records: list[Record], given: str | None) -> str:
+    names = {record.run.backend or ARMS_BACKEND for record in records}
+    if given is None and len(names) > 1:
+        listed = " and ".join(sorted(names))
+        raise click.ClickException(f"the results are of {listed}; choose one with --backend")
+    return gemm_runs.checked_backend(given or names.pop())
+
+
+def _write(files: dict[str, dict[str, Any]], folder: Path, force: bool) -> None:
+    taken = ", ".join(name for name in files if (folder / name).exists())
+    if taken and not force:
+        if not sys.stdin.isatty():
+            raise click.ClickException(f"{folder} already has {taken}; --force overwrites")
+        click.confirm(f"Overwrite {taken} in {folder}?", abort=True, err=True)
+    with file_errors():
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, document in files.items():
+            gemm_results.write_json(folder / name, document)
+
+
+def _install(records: list[Record], backend: str) -> dict[str, str]:
+    usable = [r for r in records if r.kernel_ms is not None and r.run.backend in (None, backend)]
+    installed: dict[str, str] = {}
+    owners: dict[str, str] = {}
+    entries: list[store.Entry] = []
+    for key, group in gemm_results.by_shape(usable).items():
+        try:
+            (_, run, *_), found = gemm_runs.entries_for_shape(group, backend)
+        except BackendError as error:
+            click.echo(f"Warning: nothing is installed for {key}: {error}", err=True)
+            continue
+        if (owner := owners.setdefault(found[0].signature, key)) != key:
+            click.echo(
+                f"Warning: {key} is in the size class of {owner}, and shares its winner", err=True
+            )
+            continue
+        installed[key] = f"{run.strategy.name} {run.strategy.spell(run.values)}"
+        entries += found
+    if not entries:
+        raise click.ClickException(f"none of the results can be installed for {backend}")
+    if not save(entries, current_settings()):
+        raise click.ClickException("the winners were not installed")
+    return installed
