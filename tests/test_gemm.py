@@ -198,7 +198,8 @@ def test_scratch_memory_does_not_grow_with_the_matrices(cpu_backend):
 def test_a_call_after_many_alike_is_still_checked(backend, rng, as_b):
     """Repeated calls take a shortcut past the usual checks."""
     a, b = whole(rng, 4, 6), whole(rng, 6, 6)
-    unlike = (a[:3], a[:, ::-1], a.astype(">f4"), a.astype(np.float16), a[None], a.tolist())
+    taller = np.vstack([a, a[:1]])
+    unlike = (a[:3], taller, a[:, ::-1], a.astype(">f4"), a.astype(np.float16), a[None], a.tolist())
     others = [(left, b) for left in unlike] + [(a, b[:, :5]), (a, b.astype(np.float16))]
     for left, right in [*others, (-a, 2 * b), (a.view(np.int32), b), (a, b[:5])]:
         for _ in range(40):
@@ -225,3 +226,10 @@ def test_the_example_in_the_docs_runs():
     wanted = np.maximum(names["x"] @ names["w"].T + 1, 0)
     np.testing.assert_allclose(names["y"], wanted, atol=1e-3)
     assert names["sums"].shape == (4, 256)
+
+
+def test_a_plan_keeps_its_activation_however_often_it_runs(backend, rng):
+    a, b = whole(rng, 4, 6), whole(rng, 6, 6)
+    run = dispatch.plan("gemm", a, b, activation="relu")
+    for _ in range(40):
+        np.testing.assert_array_equal(run(a, b), np.maximum(a @ b, 0))

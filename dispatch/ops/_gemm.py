@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..runtime.arrays import Array
 from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
+from ..runtime.kernel import Launch, Runner
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared
 from ..tables.packed import PANEL_COLUMNS, PackedMatrix
@@ -114,6 +115,31 @@ def reference(signature: Signature, a: Array, b: Array, bias: Array, out: Array 
     if facts["activation"]:
         np.maximum(out, 0, out=out)
     return out
+
+
+def reference_shortcut(
+    signature: Signature, launch: Launch, a: Array, b: Array, bias: None
+) -> Runner | None:
+    """`a @ b` for arrays like these. The BLAS empties the caches, which makes `prepare` slow."""
+    if signature["packed"] or signature["activation"]:
+        return None
+    if 2 in (a.itemsize, b.itemsize) or a.ndim == b.ndim == 1:
+        return None
+    a, b = as_given(signature, a, b)
+    dtype, layout = a.dtype, (a.shape, a.strides, b.shape, b.strides)
+
+    def multiply(*args: Array) -> Array:
+        if len(args) == 2:
+            a, b = args
+            if (
+                type(a) is type(b) is ndarray
+                and a.dtype is b.dtype is dtype
+                and (a.shape, a.strides, b.shape, b.strides) == layout
+            ):
+                return _WITHOUT_WARNINGS.copy().run(matmul, a, b)
+        return None
+
+    return multiply
 
 
 @np.errstate(all="ignore")
@@ -214,6 +240,7 @@ SPEC = OpSpec(
     result=result,
     reference=reference,
     reference_cost=reference_cost,
+    reference_shortcut=reference_shortcut,
     reference_repeatable=False,
     expected=expected,
     work=work,

@@ -79,12 +79,14 @@ class Likeness {
     for (int64_t at = 0; at < sample[2].length(); ++at) layout_.push_back(sample[2][at].integer());
   }
 
-  bool matches(Value value) const {
+  // The first `free_axes` lengths may differ.
+  bool matches(Value value, int free_axes) const {
     static _object* const kDtype = Value::intern("dtype");
     if (!has_type(value, type_) || !value.has_member(kDtype, dtype_.value())) return false;
     const Array array = value.array();
     return 2 * static_cast<size_t>(array.ndim) == layout_.size() &&
-           std::equal(array.shape, array.shape + array.ndim, layout_.begin()) &&
+           std::equal(array.shape + free_axes, array.shape + array.ndim,
+                      layout_.begin() + free_axes) &&
            std::equal(array.strides, array.strides + array.ndim, layout_.begin() + array.ndim);
   }
 
@@ -106,18 +108,24 @@ class GemmShortcut : public Gemm {
       : Gemm(settings),
         a_(settings.at("a_sample")),
         b_(settings.at("b_sample")),
-        b_type_(settings.at("b_type")) {}
+        b_type_(settings.at("b_type")),
+        m_(settings.at("m").integer()),
+        rows_vary_(m_ > 0 && settings.at("a_sample")[2].length() == 4) {}
 
   void run(Call& call) const override {
     static _object* const kData = Value::intern("data");
-    if (call.size() != 2 || !a_.matches(call[0]) || !Likeness::has_type(call[1], b_type_)) return;
-    if (!b_.matches(layout_.packed ? call[1].member(kData) : call[1])) return;
+    if (call.size() != 2 || !a_.matches(call[0], rows_vary_)) return;
+    if (rows_vary_ && call[0].array().shape[0] / m_ != 1) return;
+    if (!Likeness::has_type(call[1], b_type_)) return;
+    if (!b_.matches(layout_.packed ? call[1].member(kData) : call[1], 0)) return;
     compute(Product(call, layout_, Dtype::kFloat32), nullptr);
   }
 
  private:
   Likeness a_, b_;
   Kept b_type_;
+  int64_t m_;
+  bool rows_vary_;  // A 2-D `a` may have any count of rows in the size class.
 };
 
 [[maybe_unused]] const bool registered =
