@@ -1,7 +1,7 @@
 """`quantize_per_tensor` and `dequantize_per_tensor`.
 
 Operands: (x, scale, zero_point, qmin, qmax) and (q, scale, zero_point). Arrays are contiguous and
-the scalars are already checked.
+the scalars are already checked. A kernel rounds the scale to float32 unless `x` is float64.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..runtime.arrays import Array, device_of
 from ..runtime.calls import core_op
-from ..runtime.convert import type_name
-from ..runtime.signature import Signature, class_size
+from ..runtime.convert import FLOAT32, type_name
+from ..runtime.signature import HOST, Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ._affine import (
     RANGES,
@@ -45,9 +45,24 @@ def prepare_quantize(
     Ties go to even, infinities saturate and NaN gives the zero point. The arithmetic is float32
     unless `x` is float64.
     """
+    # Arguments that need no conversion skip the converters, which cost more than a small call.
+    if (
+        type(x) is np.ndarray
+        and x.dtype is FLOAT32
+        and x.flags.c_contiguous
+        and type(scale) is float
+        and 1e-37 < scale < 1e38
+        and type(zero_point) is int
+        and type(dtype) is str
+        and dtype in RANGES
+        and qmin is qmax is None
+    ):
+        low, high = RANGES[dtype]
+        if low <= zero_point <= high:
+            return (HOST, FLOAT32, dtype, x.size.bit_length()), (x, scale, zero_point, low, high)
     values = as_real(x, "x")
     code_type = as_code_type(dtype)
-    low, high = RANGES[code_type] if qmin is qmax is None else as_range(code_type, qmin, qmax)
+    low, high = as_range(code_type, qmin, qmax)
     step = as_scale(scale, values.itemsize == 8)
     key = (device_of(values), values.dtype, code_type, values.size.bit_length())
     return key, (values, step, as_zero_point(zero_point, low, high), low, high)

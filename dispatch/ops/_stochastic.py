@@ -41,5 +41,5 @@ def _mix64(key: NDArray[Any]) -> NDArray[Any]:
     key = key + np.uint64(0x9E3779B97F4A7C15)
     key = (key ^ (key >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     key = (key ^ (key >> 27)) * np.uint64(0x94D049BB133111EB)
-    key ^= key >> 31
-    return key
+    mixed: NDArray[Any] = key ^ (key >> 31)
+    return mixed

@@ -57,10 +57,10 @@ class TableGroup(ArrayHolder):
 
     __slots__ = (
         "__weakref__",
-        "_arrays",
         "_is_disjoint",
         "feature_table_map",
         "format",
+        "held_arrays",
         "index_remapping",
         "tables",
     )
@@ -68,7 +68,7 @@ class TableGroup(ArrayHolder):
     feature_table_map: tuple[int, ...]
     index_remapping: tuple[Array, ...]
     format: GroupFormat
-    _arrays: tuple[Array, ...]
+    held_arrays: tuple[Array, ...]  # Each table's in turn, then the remappings.
     _is_disjoint: bool
 
     def __init__(
@@ -142,11 +142,11 @@ class TableGroup(ArrayHolder):
             self._is_disjoint = True
 
     def arrays(self) -> tuple[Array, ...]:
-        return self._arrays
+        return self.held_arrays
 
     def map_arrays(self, function: Callable[[Array], Array]) -> TableGroup:
-        mapped = [function(array) for array in self._arrays]
-        if all(map(operator.is_, mapped, self._arrays)):
+        mapped = [function(array) for array in self.held_arrays]
+        if all(map(operator.is_, mapped, self.held_arrays)):
             return self
         arrays = iter(mapped)
         tables = tuple(table.map_arrays(lambda _: next(arrays)) for table in self.tables)
@@ -171,7 +171,7 @@ class TableGroup(ArrayHolder):
     ) -> None:
         self.tables, self.feature_table_map, self.index_remapping = tables, features, remappings
         given = [remapping for remapping in remappings if remapping is not None]
-        self._arrays = (*[array for table in tables for array in table.arrays()], *given)
+        self.held_arrays = (*[array for table in tables for array in table.arrays()], *given)
         self.format = _group_format(tuple(table.format for table in tables), features, bool(given))
         self._is_disjoint = False
 

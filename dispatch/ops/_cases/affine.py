@@ -67,6 +67,15 @@ def quantize_tensor_cases(rng: np.random.Generator, full: bool) -> Iterator[Case
     )
     near_ties = ((np.arange(-128, 128) + 0.5) * np.float32(0.3)).astype(np.float32)
     yield Case("a true division", Arguments(near_ties, 0.3, 0))
+    for scale, code_type in itertools.product((0.3, 1.9999999, 7e-39, 1e36), CODE_TYPES):
+        # One awkward value to each 32, so that no other sends its vector down a slower path.
+        steps = rng.integers(-140, 140, (600, 32)) + 0.25
+        steps[:, 5] += 0.25 + rng.integers(-3, 4, 600) * 2.0 ** rng.integers(-19, -11, 600)
+        steps[:4, 5] = (np.nan, np.inf, -np.inf, 300)
+        x = (steps * scale).astype(np.float32)
+        yield Case(
+            f"lone near-ties at scale {scale}, {code_type}", Arguments(x, scale, 100, code_type)
+        )
     shapes = (*SIZES, (), (3, 0, 2), (2, 3, 11), 3_000_000 if full else 120_001)
     for (shape, code_type), dtype in zip(
         itertools.product(shapes, CODE_TYPES), _float_types(), strict=False

@@ -26,6 +26,14 @@ template <int Bits>
 DISPATCH_INLINE Ints shift_right(Ints a) {
   return _mm256_srli_epi32(a, Bits);
 }
+template <int Bits>
+DISPATCH_INLINE Ints shift_right_signed(Ints a) {
+  return _mm256_srai_epi32(a, Bits);
+}
+DISPATCH_INLINE Ints min(Ints a, Ints b) { return _mm256_min_epi32(a, b); }
+DISPATCH_INLINE bool any_zero(Ints a) {
+  return any(as_floats(_mm256_cmpeq_epi32(a, _mm256_setzero_si256())));
+}
 
 // Eight 16-bit values: as float16, or the high half of each lane.
 DISPATCH_INLINE void store_halves(void* target, Floats a) {
@@ -43,7 +51,7 @@ DISPATCH_INLINE Ints widen(uint64_t bytes) {
   return Signed ? _mm256_cvtepi8_epi32(narrow) : _mm256_cvtepu8_epi32(narrow);
 }
 
-// 32 values that fit int8.
+// 32 values, saturated to int8.
 DISPATCH_INLINE void store_signed_bytes(uint8_t* target, Ints a, Ints b, Ints c, Ints d) {
   const Ints bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
   write(target, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));

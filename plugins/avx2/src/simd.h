@@ -53,7 +53,7 @@ DISPATCH_INLINE Floats max_or_nan(Floats running, Floats next) {
   return _mm256_or_ps(_mm256_max_ps(next, running), is_nan(next));
 }
 
-// Ties go to even. The values must be below 2^31.
+// Ties go to even. Past 2^31 the result is one of int32's limits, and for NaN a limit or 0.
 DISPATCH_INLINE Ints round_to_int(Floats a) { return _mm256_cvtps_epi32(a); }
 
 DISPATCH_INLINE Floats round_to_half(Floats a) {

@@ -50,6 +50,16 @@ DISPATCH_INLINE Ints shift_right(Ints a) {
   return as_unsigned(a, a,
                      [](uint32x4_t x, uint32x4_t) DISPATCH_LAMBDA { return vshrq_n_u32(x, Bits); });
 }
+template <int Bits>
+DISPATCH_INLINE Ints shift_right_signed(Ints a) {
+  return {vshrq_n_s32(a.low, Bits), vshrq_n_s32(a.high, Bits)};
+}
+DISPATCH_INLINE Ints min(Ints a, Ints b) {
+  return {vminq_s32(a.low, b.low), vminq_s32(a.high, b.high)};
+}
+DISPATCH_INLINE bool any_zero(Ints a) {
+  return vminvq_u32(vminq_u32(vreinterpretq_u32_s32(a.low), vreinterpretq_u32_s32(a.high))) == 0;
+}
 
 // Eight 16-bit values: as float16, or the high half of each lane.
 DISPATCH_INLINE void store_halves(void* target, Floats a) {
@@ -67,14 +77,12 @@ DISPATCH_INLINE Ints widen(uint64_t bytes) {
   return {vmovl_s16(vget_low_s16(words)), vmovl_high_s16(words)};
 }
 
-// 32 values that fit int8.
+// 32 values, saturated to int8.
 DISPATCH_INLINE void store_signed_bytes(uint8_t* target, Ints a, Ints b, Ints c, Ints d) {
-  const auto words = [](Ints x) DISPATCH_LAMBDA {
-    return vreinterpretq_s8_s16(
-        vuzp1q_s16(vreinterpretq_s16_s32(x.low), vreinterpretq_s16_s32(x.high)));
-  };
-  write(target, vuzp1q_s8(words(a), words(b)));
-  write(target + 16, vuzp1q_s8(words(c), words(d)));
+  const auto words = [](Ints x)
+                         DISPATCH_LAMBDA { return vqmovn_high_s32(vqmovn_s32(x.low), x.high); };
+  write(target, vqmovn_high_s16(vqmovn_s16(words(a)), words(b)));
+  write(target + 16, vqmovn_high_s16(vqmovn_s16(words(c)), words(d)));
 }
 
 }  // namespace dispatch::simd

@@ -38,6 +38,44 @@ struct OwnParams {
   const void* points;
 };
 
+// Division is slow, and its rounding matters only beside a tie. So 32 values are first scaled by
+// the reciprocal, into fixed point with 12 fraction bits and the zero point plus 1/2 added. For
+// any code that does not saturate, that is less than one unit from what the division gives. A
+// fraction that is not 0 therefore proves the integer part right. Ties and NaN leave it 0.
+class FixedPoint {
+ public:
+  DISPATCH_INLINE FixedPoint(const SharedParams& params, CodeRange range)
+      : factor_(simd::div(simd::splat(kOne), params.scales)),
+        offset_(
+            simd::fma(simd::to_floats(params.points), simd::splat(kOne), simd::splat(kOne / 2))),
+        applies_(range.high - range.low == 255 && simd::first(params.scales) > 0x1p-100f &&
+                 simd::first(params.scales) < 0x1p100f) {}
+  DISPATCH_INLINE FixedPoint(const OwnParams&, CodeRange)
+      : factor_(simd::zero()), offset_(simd::zero()), applies_(false) {}
+
+  // False if the values need a true division. The codes are not yet saturated.
+  template <Storage S>
+  DISPATCH_INLINE bool try_codes(const uint8_t* source, int64_t position,
+                                 simd::Ints (&codes)[4]) const {
+    if (!applies_) return false;
+    simd::Ints fractions[4];
+    unroll<4>([&](int part) DISPATCH_LAMBDA {
+      const simd::Floats values = load_lanes<S>(source, position + part * kLanes, kLanes);
+      const simd::Ints fixed = simd::round_to_int(simd::fma(values, factor_, offset_));
+      fractions[part] = simd::bit_and(fixed, simd::splat_int(kOne - 1));
+      codes[part] = simd::shift_right_signed<kBits>(fixed);
+    });
+    return !simd::any_zero(
+        simd::min(simd::min(fractions[0], fractions[1]), simd::min(fractions[2], fractions[3])));
+  }
+
+ private:
+  static constexpr int kBits = 12, kOne = 1 << kBits;
+
+  simd::Floats factor_, offset_;
+  bool applies_;
+};
+
 template <Storage S, bool Signed, class Params>
 DISPATCH_INLINE void quantize_run(const uint8_t* source, int64_t count, const Params params,
                                   CodeRange range, uint8_t* target) {
@@ -53,14 +91,19 @@ DISPATCH_INLINE void quantize_run(const uint8_t* source, int64_t count, const Pa
                                                   simd::sub(high, shift))),
                      point);
   };
+  const FixedPoint fixed_point(params, range);
   int64_t done = 0;
   for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
     const uintptr_t later =
         reinterpret_cast<uintptr_t>(source) + done * (bits_of(S) / 8) + kBytesAhead;
     unroll<4 * vector_bytes(S) / kCacheLine>(
         [&](int line) DISPATCH_LAMBDA { prefetch(later + line * kCacheLine); });
-    const simd::Ints a = codes(done, kLanes), b = codes(done + kLanes, kLanes);
-    const simd::Ints c = codes(done + 2 * kLanes, kLanes), d = codes(done + 3 * kLanes, kLanes);
+    simd::Ints parts[4];
+    if (unlikely(!fixed_point.try_codes<S>(source, done, parts))) {
+      unroll<4>([&](int part)
+                    DISPATCH_LAMBDA { parts[part] = codes(done + part * kLanes, kLanes); });
+    }
+    const auto [a, b, c, d] = parts;
     Signed ? simd::store_signed_bytes(target + done, a, b, c, d)
            : simd::store_codes<8>(target + done, a, b, c, d);
   }

@@ -2,11 +2,13 @@
 
 namespace dispatch {
 
-GroupFormat::GroupFormat(Value settings) {
+GroupFormat::GroupFormat(Value settings) : is_remapped_(settings.at("remapped").integer()) {
   const Value tables = settings.at("tables"), features = settings.at("features");
-  for (int64_t table = 0; table < tables.length(); ++table) {
+  for (int64_t table = 0, position = 0; table < tables.length(); ++table) {
     tables_.emplace_back(tables[table][0].text(), tables[table][1].text(),
                          tables[table][2].integer());
+    first_arrays_.push_back(position);
+    position += tables_.back().array_count();
   }
   for (int64_t feature = 0; feature < features.length(); ++feature) {
     features_.push_back(features[feature].integer());
@@ -15,9 +17,9 @@ GroupFormat::GroupFormat(Value settings) {
 }
 
 GroupCall GroupFormat::unpack(const Call& call) const {
-  static _object* const kTables = Value::intern("tables");
+  static _object* const kArrays = Value::intern("held_arrays");
   static _object* const kRemapping = Value::intern("index_remapping");
-  const Value tables = call[0].member(kTables), remappings = call[0].member(kRemapping);
+  const Value arrays = call[0].member(kArrays), remappings = call[0].member(kRemapping);
   const Integers indices = call[1].integers(), offsets = call[2].integers();
   const int64_t batch = call[3].integer(), count = static_cast<int64_t>(features_.size());
   require(batch >= 0 && offsets.count == count * batch + 1, "features * batch + 1 offsets");
@@ -29,9 +31,9 @@ GroupCall GroupFormat::unpack(const Call& call) const {
   for (int64_t number = 0; number < count; ++number) {
     const int64_t table = features_[number], end = offsets[(number + 1) * batch];
     if (!group.bags.holds(begin, end)) throw InvalidInput{};
-    const Rows rows = tables_[table].rows_of_table(tables[table]);
+    const Rows rows = tables_[table].rows_at(arrays, first_arrays_[table]);
     const Integers remapping =
-        remappings[table].is_none() ? Integers{} : remappings[table].integers();
+        !is_remapped_ || remappings[table].is_none() ? Integers{} : remappings[table].integers();
     const Bags own{{indices.data, end, indices.wide},
                    offsets.slice(number * batch, batch + 1),
                    group.bags.weights};

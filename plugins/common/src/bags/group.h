@@ -39,7 +39,9 @@ class GroupFormat {
   int64_t width() const { return width_; }
 
  private:
+  bool is_remapped_;
   std::vector<TableFormat> tables_;
+  std::vector<int64_t> first_arrays_;
   std::vector<int64_t> features_;
   int64_t width_ = 0;
 };

@@ -131,7 +131,7 @@ class AffineRunner : public Runner {
     const Array result = call.result(result_type_, source.shape, source.ndim);
     require(result.contiguous, "a contiguous `out`");
     const int64_t size = affine.channels.size();
-    Schedule(threads_, 0.2 * size).run_ranges(size, kCacheLine, [&](int64_t first, int64_t last) {
+    Schedule(threads_, 0.12 * size).run_ranges(size, kCacheLine, [&](int64_t first, int64_t last) {
       kernel_(affine, source.data, first, last, result.data);
     });
   }

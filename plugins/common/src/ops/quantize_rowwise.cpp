@@ -87,12 +87,12 @@ class RowQuantizer {
     return Codec::one(source + column * (bits_of(S) / 8));
   }
 
-  DISPATCH_INLINE void find_range(const uint8_t* source, Floats& low, Floats& high) const {
-    low = decode_last<S>(source, last_);
+  DISPATCH_INLINE void find_range(const uint8_t* source, Floats& lowest, Floats& highest) const {
+    Floats low = decode_last<S>(source, last_);
     if (last_.lanes < kLanes) {
       low = simd::select(simd::first_lanes(last_.lanes), low, simd::splat(simd::first(low)));
     }
-    high = low;
+    Floats high = low;
     simd::Mask has_nan = simd::is_nan(low);
     const auto take = [&](Floats a, Floats b) DISPATCH_LAMBDA {
       low = simd::min(low, simd::min(a, b));
@@ -105,6 +105,8 @@ class RowQuantizer {
     }
     if (column < last_.column) take(at(source, column), low);
     if (unlikely(simd::any(has_nan))) throw InvalidInput{};
+    lowest = low;
+    highest = high;
   }
 
   DISPATCH_INLINE void encode(const uint8_t* source, float row_bias, float row_inverse,

@@ -7,8 +7,8 @@
 namespace dispatch {
 namespace {
 
-// A feature's first rows are fetched this many features early, since its own kernel cannot.
-constexpr int64_t kFeaturesAhead = 2;
+// A feature's first rows are fetched this many look-ups early, since its own kernel cannot.
+constexpr int64_t kLookupsAhead = 48;
 
 // For a position whose index is not checked yet.
 void prefetch_row(const Feature& feature, int64_t position) {
@@ -21,8 +21,7 @@ void prefetch_row(const Feature& feature, int64_t position) {
   prefetch_bytes(rows.values + static_cast<int64_t>(row) * rows.stride,
                  std::min(value_bytes(rows.storage, rows.dim), 8 * kCacheLine));
   if (is_quantized(rows.storage))
-    prefetch_bytes(rows.params + static_cast<int64_t>(row) * rows.params_stride,
-                   param_bytes(rows.storage));
+    prefetch(reinterpret_cast<uintptr_t>(rows.params) + row * rows.params_stride);
 }
 
 template <Storage S>
@@ -85,12 +84,13 @@ class TableBatchedEmbeddingBag : public Runner {
                          Output<float> out) {
     const int64_t batch = group.batch, end = ceil_div(last, batch);
     for (int64_t number = first / batch, fetched = number + 1; number < end; ++number) {
-      for (; fetched < std::min(end, number + 1 + kFeaturesAhead); ++fetched) {
+      const Feature& feature = group.features[number];
+      const int64_t horizon = feature.bags.indices.count + kLookupsAhead;
+      for (; fetched < end && group.features[fetched].begin < horizon; ++fetched) {
         const Feature& later = group.features[fetched];
         const int64_t head = std::min<int64_t>(later.lookups(), pooling.prefetch);
         for (int64_t lookup = 0; lookup < head; ++lookup) prefetch_row(later, later.begin + lookup);
       }
-      const Feature& feature = group.features[number];
       const int64_t from = std::max<int64_t>(first - number * batch, 0);
       pooling.remapping = feature.remapping;
       pool_bags(feature.rows, feature.bags, pooling, from, std::min(last - number * batch, batch),

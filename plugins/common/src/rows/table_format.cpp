@@ -14,6 +14,16 @@ Storage storage_of(const std::string& dtype, const std::string& layout) {
   return Storage::kU2;
 }
 
+Rows with_params(Rows rows, Value scale_bias) {
+  const Array params = scale_bias.array();
+  require(params.has_direct_rows() && params.shape[0] == rows.count &&
+              params.shape[1] * params.itemsize == param_bytes(rows.storage),
+          "a scale and a bias for each row");
+  rows.params = params.data;
+  rows.params_stride = params.strides[0];
+  return rows;
+}
+
 }  // namespace
 
 TableFormat::TableFormat(const std::string& dtype, const std::string& layout, int64_t dim)
@@ -37,16 +47,13 @@ Rows TableFormat::rows_of_array(Value data) const {
 Rows TableFormat::rows_of_table(Value table) const {
   static _object* const kData = Value::intern("data");
   static _object* const kScaleBias = Value::intern("scale_bias");
-  Rows rows = rows_of_array(table.member(kData));
-  if (storage_ == Storage::kU8Split) {
-    const Array params = table.member(kScaleBias).array();
-    require(params.has_direct_rows() && params.shape[0] == rows.count &&
-                params.shape[1] * params.itemsize == param_bytes(storage_),
-            "a scale and a bias for each row");
-    rows.params = params.data;
-    rows.params_stride = params.strides[0];
-  }
-  return rows;
+  const Rows rows = rows_of_array(table.member(kData));
+  return storage_ == Storage::kU8Split ? with_params(rows, table.member(kScaleBias)) : rows;
+}
+
+Rows TableFormat::rows_at(Value arrays, int64_t position) const {
+  const Rows rows = rows_of_array(arrays[position]);
+  return storage_ == Storage::kU8Split ? with_params(rows, arrays[position + 1]) : rows;
 }
 
 }  // namespace dispatch

@@ -17,10 +17,13 @@ class TableFormat {
                     settings.at("dim").integer()) {}
 
   Rows rows_of_table(Value table) const;
+  // From a tuple of several tables' arrays, where this one's start at `position`.
+  Rows rows_at(Value arrays, int64_t position) const;
   // For a format whose rows are all in one array.
   Rows rows_of_array(Value data) const;
 
   Storage storage() const { return storage_; }
+  int array_count() const { return storage_ == Storage::kU8Split ? 2 : 1; }
   int64_t dim() const { return dim_; }
 
  private:
