@@ -21,7 +21,7 @@ def tables(rows: int, dim: int, dtype: str) -> tuple[dispatch.Table, Any]:
     values = np.random.default_rng(0).standard_normal((min(rows, DISTINCT_ROWS), dim), np.float32)
     block = dispatch.Table.from_array(values, dtype)
     if rows > block.rows:
-        block = block.map_arrays(lambda data: _repeated(data, rows))
+        block = block.map_arrays(lambda data: repeated(data, rows))
     return block, torch.from_numpy(block.data).clone()
 
 
@@ -38,7 +38,7 @@ def index_batches(
     )
 
 
-def _repeated(block: NDArray[Any], rows: int) -> NDArray[Any]:
+def repeated(block: NDArray[Any], rows: int) -> NDArray[Any]:
     data = allocate((rows, block.shape[1]), block.dtype)
     for start in range(0, rows, len(block)):
         data[start : start + len(block)] = block[: rows - start]

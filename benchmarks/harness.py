@@ -15,20 +15,21 @@ from dispatch.tuning.timing import Calls, race
 
 OURS, LIMIT = "dispatch", "limit"
 ROUNDS = 15
-REST_SECONDS = 0.02  # Longer than any contestant's threads keep spinning.
 
 
 class Contest(NamedTuple):
     """Each contestant is a list of calls to rotate through. Their first results must agree.
 
     `limit` is a loop that does only what the hardware must, such as touching the same cache
-    lines. `agree` takes our result and a peer's, and raises if they differ.
+    lines. `agree` takes our result and a peer's, and raises if they differ. `rest_seconds` must
+    outlast the spinning of every contestant's idle threads.
     """
 
     ours: Calls
     peers: Mapping[str, Calls]
     agree: Callable[[Any, Any], None]
     limit: Calls | None = None
+    rest_seconds: float = 0.02
 
 
 class Row(NamedTuple):
@@ -90,7 +91,9 @@ def run_row(row: Row, threads: int) -> Outcome:
         ours = contest.ours[0]()
         for calls in contest.peers.values():
             contest.agree(ours, calls[0]())
-        timings = race(contestants, rounds=ROUNDS, rest_seconds=REST_SECONDS if threads > 1 else 0)
+        timings = race(
+            contestants, rounds=ROUNDS, rest_seconds=contest.rest_seconds if threads > 1 else 0
+        )
     peer = min(contest.peers, key=lambda name: timings[name].median)
     seconds = timings[OURS].median
     return Outcome(

@@ -3,19 +3,18 @@
 
 enum { kLine = 64, kRowsAhead = 24, kBytesAhead = 4096 };
 
-uint64_t touch_rows(const uint8_t* table, int64_t row_bytes, const int64_t* indices,
-                    int64_t count) {
+uint64_t touch_rows(const uint8_t* const* rows, int64_t count, int64_t row_bytes) {
   uint64_t sum = 0;
-  for (int64_t position = 0; position < count; ++position) {
-    const uint8_t* row = table + indices[position] * row_bytes;
-    const uint8_t* later =
-        position + kRowsAhead < count ? table + indices[position + kRowsAhead] * row_bytes : row;
-    for (int64_t offset = 0; offset < row_bytes; offset += kLine) {
-      __builtin_prefetch(later + offset);
-      sum += row[offset];
+  for (int64_t position = -kRowsAhead; position < count; ++position) {
+    if (position + kRowsAhead < count) {
+      const uint8_t* later = rows[position + kRowsAhead];
+      for (int64_t offset = 0; offset < row_bytes; offset += kLine)
+        __builtin_prefetch(later + offset);
+      if (((uintptr_t)later | row_bytes) % kLine) __builtin_prefetch(later + row_bytes - 1);
     }
-    __builtin_prefetch(later + row_bytes - 1);
-    sum += row[row_bytes - 1];
+    if (position < 0) continue;
+    for (int64_t offset = 0; offset < row_bytes; offset += kLine) sum += rows[position][offset];
+    sum += rows[position][row_bytes - 1];
   }
   return sum;
 }

@@ -86,7 +86,9 @@ def contest(shape: Shape, threads: int) -> Contest:
         ours=[_ours(shape, table, indices, offsets[:-1], weights) for indices in batches],
         peers=peers,
         agree=_first(close(2e-3 if shape.dtype == "float16" else 1e-5)),  # PyTorch returns float16.
-        limit=[touch_rows(table.data, indices) for indices in batches] if is_memory_bound else None,
+        limit=[touch_rows([table.data], indices) for indices in batches]
+        if is_memory_bound
+        else None,
     )
 
 
