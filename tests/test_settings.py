@@ -1,0 +1,131 @@
+import os
+
+import pytest
+
+import dispatch
+from dispatch.runtime.cpus import usable_cpus
+from dispatch.runtime.policy import current_settings
+from dispatch.runtime.settings import load_settings
+from support import W
+
+FILE = 'threads = 3\nbackend = "a"\nprefer = ["b", "c"]\n\n[ops.embedding_bag]\nbackend = "numpy"\n'
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch, fresh_dispatch):
+    path = tmp_path / "dispatch.toml"
+    path.write_text(FILE)
+    monkeypatch.setenv("DISPATCH_CONFIG", str(path))
+    return path
+
+
+def test_the_file_can_name_a_backend_for_one_op(config):
+    assert dispatch.explain("embedding_bag", W, [[0]])[::2][:2] == ("numpy", "named")
+    with pytest.raises(dispatch.BackendError, match="'a' is not installed"):
+        dispatch.call("quantize_rowwise", W)
+
+
+def test_using_beats_the_environment_which_beats_the_file(config, monkeypatch):
+    monkeypatch.setenv("DISPATCH_BACKEND", " Env ")
+    monkeypatch.setenv("DISPATCH_NUM_THREADS", "")
+    settings = current_settings()
+    assert (settings.named_backend("embedding_bag"), settings.threads, settings.prefer) == (
+        "env",
+        3,
+        ("b", "c"),
+    )
+    with dispatch.using(backend="block", threads=9):
+        assert (current_settings().named_backend("embedding_bag"), dispatch.get_num_threads()) == (
+            "block",
+            9,
+        )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(config, encoding):
+    config.write_bytes(("# café\n" + FILE).replace("\n", "\r\n").encode(encoding))
+    assert load_settings().threads == 3
+
+
+def test_a_relative_cache_folder_is_beside_the_file(config, monkeypatch):
+    monkeypatch.delenv("DISPATCH_CACHE_DIR")
+    config.write_text('cache_dir = "cache"')
+    assert load_settings().cache_dir == str(config.parent / "cache")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"threads = ", "not valid TOML"),
+        (b"\n\nbackend = avx2", "line 3"),
+        (b"thread = 2", "did you mean 'threads'"),
+        (b"threads = 0", "from 1 to"),
+        (b"threads = 2.5", "not 2.5"),
+        (b"threads = true", "not True"),
+        (b"prefer = [1]", "prefer must be a list"),
+        (b'backend = "a, b"', "one backend"),
+        (b'tuning = "on"', "'stored' or 'off'"),
+        (b"ops = 3", "ops must hold tables"),
+        (b"[ops.embedding_bag]\nthreads = 1", "`backend` alone"),
+        (b'[ops.embeding_bag]\nbackend = "numpy"', "did you mean 'embedding_bag'"),
+        (b"# \xe9", "byte 2 is not UTF-8"),
+    ],
+)
+def test_a_malformed_file_is_named_with_the_cause(config, content, cause):
+    config.write_bytes(content)
+    with pytest.raises(dispatch.ConfigError, match=cause) as raised:
+        dispatch.call("embedding_bag", W, [[0]])
+    assert str(config) in str(raised.value)
+
+
+def test_only_a_named_file_must_exist(config, monkeypatch):
+    config.unlink()
+    with pytest.raises(dispatch.ConfigError, match="No such file"):
+        load_settings()
+    monkeypatch.delenv("DISPATCH_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(config.parent))
+    assert load_settings().threads == usable_cpus()
+
+
+def test_a_bad_variable_is_named(config, monkeypatch):
+    monkeypatch.setenv("DISPATCH_NUM_THREADS", "many")
+    with pytest.raises(dispatch.ConfigError, match="DISPATCH_NUM_THREADS.*'many'"):
+        dispatch.get_num_threads()
+
+
+@pytest.mark.parametrize(
+    ("threads", "error"), [(0, ValueError), (-1, ValueError), (1.5, TypeError)]
+)
+def test_a_bad_thread_count_changes_nothing(config, threads, error):
+    with pytest.raises(error, match="threads must be"):
+        dispatch.set_num_threads(threads)
+    assert dispatch.get_num_threads() == 3
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 8),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/pod/app", {"pod/cpu.max": "200000 100000", "pod/app/cpu.max": "max 100000"}, 2),
+        ("0::/unseen", {"cpu.max": "1600000 100000"}, 8),
+        (
+            "4:cpu,cpuacct:/docker/1",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_threads_default_to_the_lesser_of_affinity_and_quota(
+    tmp_path, monkeypatch, membership, files, expected
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    contents = {
+        "proc/self/cgroup": membership,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cpus(tmp_path) == expected
