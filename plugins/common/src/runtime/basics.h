@@ -80,6 +80,7 @@ DISPATCH_INLINE void copy_short(void* target, const void* source, unsigned count
 // Takes a number, since the address may come from an index that is not checked yet.
 DISPATCH_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
+  __asm__ volatile("");  // Or GCC deletes a function or loop that does nothing but prefetch.
 }
 
 template <class Body, int... Steps>
