@@ -21,6 +21,7 @@ from ..native import compiled
 
 IS_X86 = platform.machine() == "x86_64"
 CPU_BACKEND = "avx2" if IS_X86 else "neon"
+REST_SECONDS = 0.13  # OpenBLAS's threads spin for 110 ms after a call, and ONNX Runtime's for 60.
 SKINNY = [(m, width) for width in (512, 1024) for m in (1, 4, 16)]
 # The shapes of `a` and `b`, and whether `b` is a transposed view.
 UNPACKED = [
@@ -65,6 +66,7 @@ def packed(m: int, width: int, threads: int) -> Contest:
         },
         agree=close(1e-5),
         limit=[_fma_peak(m * width * width // threads)],
+        rest_seconds=REST_SECONDS,
     )
 
 
@@ -75,6 +77,7 @@ def cubed(side: int, threads: int) -> Contest:
         peers={"openblas": [functools.partial(operator.matmul, a, b)]},
         agree=close(1e-5),
         limit=[_fma_peak(side**3 // threads)],
+        rest_seconds=REST_SECONDS,
     )
 
 
@@ -89,6 +92,7 @@ def int8(m: int, width: int, threads: int) -> Contest:
         peers={"onnxruntime": [_onnx("MatMulInteger", a, constants, np.int32, threads)]},
         agree=identical,
         limit=[_fma_peak(m * width * width // threads)],
+        rest_seconds=REST_SECONDS,
     )
 
 

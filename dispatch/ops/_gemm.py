@@ -127,6 +127,11 @@ def reference_shortcut(
         return None
     a, b = as_given(signature, a, b)
     dtype, layout = a.dtype, (a.shape, a.strides, b.shape, b.strides)
+    # `dot` reaches the same BLAS call 0.7 us sooner. But it copies strided operands, clears its
+    # result first, and with a K of 1 skips zeros that should meet a NaN.
+    is_plain = all(matrix.ndim <= 2 and matrix.flags.forc for matrix in (a, b)) and len(b) > 1
+    is_small = signature["m"] * signature["n"] <= 2048
+    product: Runner = ndarray.dot if is_plain and is_small else matmul
 
     def multiply(*args: Array) -> Array:
         if len(args) == 2:
@@ -136,7 +141,7 @@ def reference_shortcut(
                 and a.dtype is b.dtype is dtype
                 and (a.shape, a.strides, b.shape, b.strides) == layout
             ):
-                return _WITHOUT_WARNINGS.copy().run(matmul, a, b)
+                return _WITHOUT_WARNINGS.copy().run(product, a, b)
         return None
 
     return multiply

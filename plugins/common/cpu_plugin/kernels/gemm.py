@@ -50,7 +50,12 @@ def _cost(signature: Signature, threads: int) -> float:
         each += k / 300
     if signature["a_transposed"]:
         each += m * k / (1300 if min(m, k) >= 16 else 250)
-    return spread(batch * each * (1 if signature["packed"] else MARGIN), threads)
+    if signature["packed"]:
+        return spread(batch * each, threads)
+    # The BLAS's threads spin for a tenth of a second after any `a @ b`, and compete with ours.
+    cost = spread(batch * each * MARGIN, max(1, threads // 2))
+    # A transposed view reaches the kernel as a new view, so its calls cannot take the shortcut.
+    return cost + (2 if signature["a_transposed"] or signature["b_transposed"] else 0)
 
 
 def _variant(signature: Signature, config: Config, suffix: str) -> str:

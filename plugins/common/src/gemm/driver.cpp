@@ -10,6 +10,7 @@ namespace dispatch::gemm {
 namespace {
 
 constexpr int kTasksPerThread = 4;
+constexpr int64_t kShallow = 64;
 
 int width_index(int64_t columns) { return 63 - __builtin_clzll(columns / kVectorColumns); }
 
@@ -182,7 +183,9 @@ void multiply(const Product& product, const Blocking& blocking, const Arithmetic
   // Reading `b` takes about as long as multiplying three rows by it.
   const double products = (m + 3.0) * (n + 8.0) * (k + 4.0);
   const Schedule schedule(blocking.threads, batches * (20 + products / 48));
-  const int64_t tasks = std::min<int64_t>(schedule.tasks(), kTasksPerThread * schedule.threads());
+  // Shallow blocks read `b` along its rows, which narrow parts would cut short.
+  const int64_t each = blocking.kc <= kShallow ? 1 : kTasksPerThread;
+  const int64_t tasks = std::min(schedule.tasks(), each * schedule.threads());
   const int64_t even = tasks / schedule.threads() * schedule.threads();
   const Cut cut = cut_into(ceil_div(even, batches), product, blocking, arithmetic);
   const int64_t across = ceil_div(n, cut.columns), parts = across * ceil_div(m, cut.rows);
