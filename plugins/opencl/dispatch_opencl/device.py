@@ -129,35 +129,27 @@ class OpenCLDevice(Device):
                 ' here; start workers with "spawn" or "forkserver", or before the first use'
             )
 
-    def too_large(self, size: int) -> str | None:
-        if size <= self.largest_buffer_bytes:
-            return None
-        return (
-            f"an array of {size:,} bytes is past the limit of {self.largest_buffer_bytes:,} for one"
-            f" buffer on {self.name}; split it, or store it in fewer bits"
-        )
-
     def _allocate(self, size: int, contents: NDArray[np.uint8] | None = None) -> Memory:
         self.check_process()
         if not size:
             return Memory(None)
-        if reason := self.too_large(size):
-            raise MemoryError(reason)
-        # Drivers promise more than they have and fail at first use, or get the process killed.
-        if not self._count(size):
-            self._reclaim()
-            if not self._count(size):
-                raise MemoryError(self._shortage(size))
-        memory = Memory(None)
-        weakref.finalize(memory, self._count, -size).atexit = False
-        flags = cl.mem_flags.READ_WRITE | (0 if contents is None else cl.mem_flags.COPY_HOST_PTR)
-        try:
-            memory.buffer = self.driver(
-                lambda: cl.Buffer(self.context, flags, size, contents), size
+        if size > self.largest_buffer_bytes:
+            raise MemoryError(
+                f"an array of {size:,} bytes is past the limit of {self.largest_buffer_bytes:,}"
+                f" for one buffer on {self.name}; split it, or store it in fewer bits"
             )
-        except BaseException:
-            del memory  # The traceback would keep its bytes counted.
-            raise
+        # Drivers promise more than they have and fail at first use, or get the process killed.
+        if self.used_bytes + size > self.memory_bytes:
+            self._reclaim()
+            if self.used_bytes + size > self.memory_bytes:
+                raise MemoryError(self._shortage(size))
+        flags = cl.mem_flags.READ_WRITE | (0 if contents is None else cl.mem_flags.COPY_HOST_PTR)
+        if self.kind == "cpu":
+            # Allocates now. PoCL would wait for the first use, and abort if that fails.
+            flags |= cl.mem_flags.ALLOC_HOST_PTR
+        memory = Memory(self.driver(lambda: cl.Buffer(self.context, flags, size, contents), size))
+        self._count(size)
+        weakref.finalize(memory, self._count, -size).atexit = False
         return memory
 
     def _upload_into(self, arena: Memory, start: int, array: NDArray[Any]) -> OpenCLArray:
@@ -168,11 +160,10 @@ class OpenCLDevice(Device):
         self.driver(lambda: cl.enqueue_copy(self.queue, arena.buffer, contents, dst_offset=start))
         return OpenCLArray(self, Memory(part, arena, start), array.shape, array.dtype)
 
-    def _count(self, size: int) -> bool:
-        with self._counting:
-            fits = self.used_bytes + size <= self.memory_bytes
-            self.used_bytes += size if fits else 0
-            return fits
+    def _count(self, size: int) -> None:
+        if os.getpid() == self._process:  # A forked child may have inherited the lock held.
+            with self._counting:
+                self.used_bytes += size
 
     def _reclaim(self) -> None:
         """Free the arrays that only a reference cycle or pending work still holds."""

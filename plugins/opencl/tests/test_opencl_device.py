@@ -1,6 +1,7 @@
 """The device's memory, its errors, threads, forking and timers."""
 
 import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -96,6 +97,28 @@ def test_running_out_of_memory(device, monkeypatch):
     assert_it_still_works()
     del cycle
     assert moved(np.zeros(6000, np.uint8)).nbytes == 6000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_driver_that_really_runs_out(device):
+    if device.kind != "cpu":
+        pytest.skip("only a CPU's memory can be limited from here")
+    done = support.run_script("""
+        import resource, numpy as np, dispatch
+        values = dispatch.to_device(np.ones((2, 64), np.float32), "opencl")
+        padded = lambda rows: dispatch.ops.jagged_to_padded_dense(values, [0, 2], rows)
+        padded(2**17)
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**27,) * 2)
+        try:
+            padded(2**20)
+        except MemoryError as error:
+            print(error)
+        # Together these are four times the limit, so they must be freed.
+        print({padded(2**17).shape for _ in range(16)})
+    """)
+    assert "268,435,456 more bytes do not fit, and arrays hold 528 of" in done.stdout
+    assert done.stdout.endswith("{(1, 131072, 64)}\n")
 
 
 @pytest.mark.parametrize("call", ["Buffer", "enqueue_copy"])
