@@ -123,6 +123,19 @@ def test_division_is_exact_for_every_kind_of_float(rng):
         assert_array_equal(*both("quantize_per_channel", values, scales, None, 0))
 
 
+def test_every_kind_of_float16_scale_and_bias(rng):
+    """Rows of five bytes put them at odd addresses too."""
+    edges = [0, 1, 0x3FF, 0x400, 0x7BFE]
+    halves = np.r_[edges, rng.integers(0, 0x7BFF, 150)].astype(np.uint16)
+    lower, upper = (h.view(np.float16).astype(np.float32) for h in (halves, halves + 1))
+    ties = (lower + upper) / 2
+    lows = np.r_[lower, ties, -ties, np.nextafter(ties, lower), np.nextafter(ties, upper)]
+    packed, wanted = both("quantize_rowwise", np.c_[lows, lows + 3 * np.abs(lows[::-1])], 2)
+    assert_array_equal(packed, wanted)
+    packed[:4] = [[0b0101, 0, byte, 0, 0] for byte in (0x7C, 0xFC, 0x7E, 0x7C)]
+    assert_allclose(*both("dequantize_rowwise", packed, 2, 2), rtol=1e-6)
+
+
 def test_lengths_on_the_device(launches):
     table, indices = moved((W, np.array([0, 1, 3])))
     pooled = dispatch.ops.embedding_bag(table, indices, lengths=moved(np.array([2, 0, 1])))

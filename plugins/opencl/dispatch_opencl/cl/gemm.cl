@@ -3,7 +3,7 @@
 // RESHAPE_RHS copies b into blocks of K0 x N0, H0 of them side by side, and RESHAPE_LHS copies a
 // into blocks of M0 x K0, V0 side by side. A block is stored as lines: along K if TRANSPOSE_RHS,
 // else across it. INTERLEAVE puts the same line of each neighbouring block next to each other.
-// A and B are float, half or uchar and char. Every configuration sums in the order of K.
+// A and B are float, ushort (halves), or uchar and char. Every configuration sums in K's order.
 
 #include "basics.cl"
 
@@ -12,15 +12,22 @@
 #define STORE_VECTOR PASTE(vstore, N0)
 #define UNROLLED _Pragma("unroll")
 
+// READ_A and READ_B give one term, and READ_B_VECTOR gives N0 neighbouring ones.
 #ifdef INTEGERS
 #define SUM int
+#define MULTIPLY_ADD mad24
 // A signed a is read with its top bit flipped, and the host moves its zero point to match.
 #define READ_A(from) ((*(from) ^ (int)a_flip) - (int)a_zero)
-#define MULTIPLY_ADD mad24
+#define READ_B(from) (*(from) - (int)b_zero)
+#define READ_B_VECTOR(from) (PASTE(convert_int, N0)(LOAD_VECTOR(0, from)) - (int)b_zero)
 #else
 #define SUM float
-#define READ_A(from) (sizeof(A) == 2 ? vload_half(0, (global const half*)(from)) : *(from))
 #define MULTIPLY_ADD multiply_add
+#define READ_A(from) (sizeof(*(from)) == 2 ? vload_half(0, (global const half*)(from)) : *(from))
+#define READ_B READ_A
+#define READ_B_VECTOR(from)                                              \
+  (sizeof(B) == 2 ? PASTE(vload_half, N0)(0, (global const half*)(from)) \
+                  : LOAD_VECTOR(0, (global const float*)(from)))
 #endif
 
 // Element (outer, k) of a matrix, where outer is a's row or b's column. The four strides describe
@@ -82,40 +89,28 @@ DEFINE_RESHAPE(reshape_lhs, A, LHS_BLOCKS, M0)
 DEFINE_RESHAPE(reshape_rhs, B, RHS_BLOCKS, N0)
 #endif
 
-// Stored values of b as terms. Halves are held as ushort.
-INLINE VECTOR(SUM) terms_of(VECTOR(B) stored, int b_zero) {
-#if defined(INTEGERS)
-  return PASTE(convert_int, N0)(stored) - b_zero;
-#elif defined(HALF_B)
-  return PASTE(vload_half, N0)(0, (const half*)&stored);
-#else
-  return stored;
-#endif
-}
-
-// One step along K, from expressions for a's element `i` and for b's N0 elements.
-#define STEP(a_element, b_elements)                                            \
+// One step along K, from expressions for a's element `i` and for b's N0 terms.
+#define STEP(a_element, b_terms)                                               \
   {                                                                            \
-    const VECTOR(SUM) terms = terms_of(b_elements, b_zero);                    \
+    const VECTOR(SUM) terms = b_terms;                                         \
     UNROLLED for (int i = 0; i < M0; ++i) {                                    \
       sums[i] = MULTIPLY_ADD((VECTOR(SUM))READ_A(&a_element), terms, sums[i]); \
     }                                                                          \
   }
 
 #define GATHER_B(b_element) \
-  B gathered[N0];           \
-  UNROLLED for (int i = 0; i < N0; ++i) gathered[i] = b_element
+  SUM gathered[N0];         \
+  UNROLLED for (int i = 0; i < N0; ++i) gathered[i] = READ_B(&b_element)
 
-// `pairs` says which matrices each product of a batch takes. Groups are `1 << lane_bits` tiles
-// wide.
+// `pairs` gives each product of a batch its matrices. A group is `1 << lane_bits` tiles wide.
 kernel void gemm(global SUM* restrict out, global const A* all_a, long a_size, STRIDES(a),
                  global const B* all_b, long b_size, STRIDES(b), global const long* pairs, long m,
                  long n, long depth, global const float* bias, long relu, long a_flip, long a_zero,
                  long b_zero, long groups_across, long groups_down, long items, long lane_bits) {
   FOR_EACH_ITEM(item, items) {
     const int self = get_local_id(0), group_bits = 31 - clz((int)get_local_size(0));
-    const long group = item >> group_bits, band = group / groups_across,
-               product = band / groups_down;
+    const long group = item >> group_bits, band = group / groups_across;
+    const long product = band / groups_down;
     const long across =
         ((group - band * groups_across) << lane_bits) + (self & ((1 << lane_bits) - 1));
     const long down =
@@ -160,7 +155,7 @@ kernel void gemm(global SUM* restrict out, global const A* all_a, long a_size, S
         GATHER_B(B_DIRECT(i, j));
         STEP(A_DIRECT(j), LOAD_VECTOR(0, gathered))
 #else
-        STEP(A_DIRECT(j), LOAD_VECTOR(0, &B_DIRECT(0, j)))
+        STEP(A_DIRECT(j), READ_B_VECTOR(&B_DIRECT(0, j)))
 #endif
       }
     }

@@ -9,16 +9,14 @@
 
 DEFINE_ROW_REDUCTION(row_largest, float2, LARGER)
 
+// Ties go to even. NaN becomes infinity, which is refused all the same.
 INLINE ushort half_bits(float value) {
-  ushort bits;
-  vstore_half_rte(value, 0, (half*)&bits);
-  return bits;
+  const uint size = as_uint(fabs(value)), sign = as_uint(value) >> 16 & 0x8000;
+  if (size < as_uint(0x1p-14f)) return sign | (uint)rint(fabs(value) * 0x1p24f);
+  return sign | min(((size + 0xfff + (size >> 13 & 1)) >> 13) - (112u << 10), 0x7c00u);
 }
 
-INLINE float nearest_half(float value) {
-  const ushort bits = half_bits(value);
-  return vload_half(0, (const half*)&bits);
-}
+INLINE float nearest_half(float value) { return half_value(half_bits(value)); }
 
 // The first code goes in the low bits, and the spare bits of the last byte are zero.
 INLINE void store_codes(uint8 codes, int bits, int count, global uchar* to) {

@@ -17,8 +17,9 @@ typedef struct {
 INLINE float2 load_params(global const uchar* from, long are_halves) {
   if (!are_halves)
     return IS_ALIGNED(from, 8) ? *(global const float2*)from : as_float2(vload8(0, from));
-  const uint bits = IS_ALIGNED(from, 4) ? *(global const uint*)from : as_uint(vload4(0, from));
-  return vload_half2(0, (const half*)&bits);
+  if (IS_ALIGNED(from, 2)) return vload_half2(0, (global const half*)from);
+  const ushort2 bits = as_ushort2(vload4(0, from));
+  return (float2)(half_value(bits.x), half_value(bits.y));
 }
 
 // Up to eight codes of 4 or 2 bits.

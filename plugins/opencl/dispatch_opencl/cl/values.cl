@@ -18,9 +18,21 @@ DEFINE_LOAD(float)
 DEFINE_LOAD(ushort)
 DEFINE_LOAD(uchar)
 
+// By hand, since vload_half on the address of an integer variable breaks the aliasing rules.
+INLINE float half_value(ushort bits) {
+  const uint size = bits & 0x7fff;
+  const uint normal = (size << 13) + (size < 0x7c00 ? 112u << 23 : 224u << 23);
+  return as_float((size < 0x400 ? as_uint(size * 0x1p-24f) : normal) | (uint)(bits & 0x8000) << 16);
+}
+
 INLINE float8 load_halves(global const ushort* from, int count) {
-  const ushort8 bits = load_ushorts(from, count);
-  return vload_half8(0, (const half*)&bits);
+  global const half* halves = (global const half*)from;
+  if (count == CHUNK)
+    return IS_ALIGNED(from, 16) ? vloada_half8(0, halves) : vload_half8(0, halves);
+  float lanes[CHUNK];
+#pragma unroll
+  for (int lane = 0; lane < CHUNK; ++lane) lanes[lane] = vload_half(min(lane, count - 1), halves);
+  return vload8(0, lanes);
 }
 
 INLINE float8 load_bfloats(global const ushort* from, int count) {

@@ -130,8 +130,7 @@ def _panels(data: OpenCLArray) -> Matrices:
 def _types(signature: Signature) -> dict[str, Any]:
     if signature.op == "gemm_int8":
         return {"INTEGERS": 1, "A": "uchar", "B": "char"}
-    types = {"A": _ELEMENTS[signature["a_dtype"]], "B": _ELEMENTS[signature["b_dtype"]]}
-    return {**types, "HALF_B": 1} if signature["b_dtype"] == "float16" else types
+    return {"A": _ELEMENTS[signature["a_dtype"]], "B": _ELEMENTS[signature["b_dtype"]]}
 
 
 def _refuse(device: OpenCLDevice, signature: Signature) -> str | None:
