@@ -170,6 +170,7 @@ def test_the_untuned_choice(cpu_backend, monkeypatch):
         assert chosen(1, 512, 512, dispatch.pack) == cpu_backend
         monkeypatch.setattr("dispatch.ops._blas._threads", lambda: 16)
         assert chosen(3, 512, 512) == "numpy"
+        assert chosen(1, 1024, 1024, dispatch.pack) == cpu_backend
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")

@@ -168,7 +168,9 @@ def reference_cost(signature: Signature, threads: int) -> float:
         cost += 1.5 + batch * m * n / 1500
     halves = [signature[name] == "float16" for name in ("a_dtype", "b_dtype")]
     if signature["packed"] or any(halves):
-        cost = 10 + 1.5 * cost + batch * (halves[0] * m * k + halves[1] * k * n) / 300
+        # Converting and unpacking are NumPy's own loops, on one thread.
+        halves_widened = batch * (halves[0] * m * k + halves[1] * k * n)
+        cost = 10 + 1.5 * cost + halves_widened / 300 + signature["packed"] * k * n / 4000
     return float(cost)
 
 
