@@ -118,7 +118,7 @@ def _values_for(name: str, array: Sketch, earlier: list[Sketch]) -> Sketch:
         return {"kind": OFFSETS, "last": extents[-1] if array["shape"][0] > 1 else 0}
     if name == "lengths":
         return {"kind": COUNTS, "total": extents[-1]}
-    return {"kind": IDS, "low": 0, "peaks": [max(0, extents[0] - 1)]}
+    return {"kind": IDS, "low": 0, "high": max(0, extents[0] - 1)}
 
 
 def _written_value(text: str) -> Any:

@@ -15,10 +15,12 @@ from ..runtime.arrays import bfloat16
 from ..runtime.devices import to_device
 from ..runtime.signature import HOST
 from ..runtime.spec import Arguments
-from ..tables.group import TableGroup
+from ..runtime.transfers import download
+from ..tables.group import TableGroup, as_group
 from ..tables.packed import pack
 from ..tables.storage import allocate
 from .sketches import COUNTS, OFFSETS, PERMUTATION, Sketch
+from .trial import like
 
 # Drawing every value of a large array would take longer than its race. Primes hide the repeats.
 DRAWN_VALUES, DRAWN_ROWS = 262_147, 1021
@@ -31,7 +33,13 @@ def made_up_call(sketch: Sketch) -> Arguments:
         kwargs = {name: _value(each, rng) for name, each in sketch["kwargs"].items()}
     except (AttributeError, KeyError) as error:
         raise ValueError(f"the description of its arguments is damaged ({error})") from None
+    if len(args) > 1 and getattr(args[1], "ndim", 0) == 1 and _is_group(sketch["args"][0]):
+        args[1] = _fitted(args[1], as_group(args[0]))
     return Arguments(*args, **kwargs)
+
+
+def _is_group(sketch: Any) -> bool:
+    return isinstance(sketch, dict) and sketch["type"] in ("group", "items")
 
 
 def _value(sketch: Any, rng: np.random.Generator) -> Any:
@@ -70,12 +78,16 @@ def _integers(sketch: Sketch, size: int, rng: np.random.Generator) -> Any:
         return np.arange(size) * sketch["last"] // max(1, size - 1)
     if sketch["kind"] == COUNTS:
         return np.diff(np.arange(size + 1) * sketch["total"] // size)
-    peaks = np.array(sketch["peaks"])
-    if len(peaks) < size:  # A stretch that spans two tables takes the lower neighbour's limit.
-        edged = np.pad(peaks, 1, mode="edge")
-        peaks = np.minimum(peaks, np.minimum(edged[:-2], edged[2:]))
-    limits = np.resize(np.repeat(peaks, -(-size // len(peaks))), size)
-    return rng.integers(sketch["low"], limits, endpoint=True)
+    return rng.integers(sketch["low"], sketch["high"], size, endpoint=True)
+
+
+def _fitted(ids: Any, group: TableGroup) -> Any:
+    """Ids within each feature's table. Made-up bags are even, so features have equal shares."""
+    values = download(ids)
+    features = group.feature_table_map
+    shares = np.diff(np.arange(len(features) + 1) * len(values) // len(features))
+    limits = np.repeat([max(1, group.id_limit(table)) for table in features], shares)
+    return like(ids, np.where(values < 0, values, values % limits).astype(values.dtype))
 
 
 def _in_order(array: NDArray[Any], order: str) -> NDArray[Any]:

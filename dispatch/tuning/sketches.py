@@ -21,7 +21,6 @@ from ..tables.table import Table
 Sketch = dict[str, Any]
 # What an array of integers seems to hold.
 OFFSETS, COUNTS, PERMUTATION, IDS = "offsets", "counts", "permutation", "ids"
-PEAKS = 128
 
 
 def layout_of(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> str:
@@ -145,10 +144,7 @@ def _of_integers(values: NDArray[Any], extents: Collection[int]) -> Sketch:
         return {"kind": kind, "last": int(flat[-1])}
     if kind == COUNTS:
         return {"kind": kind, "total": int(flat.sum())}
-    # Stretches of one array may index different tables, so each has its own upper limit.
-    step = -(-len(flat) // PEAKS)
-    peaks = np.maximum.reduceat(flat, np.arange(0, len(flat), step)).tolist()
-    return {"kind": kind, "low": _rounded(int(flat.min())), "peaks": list(map(_rounded, peaks))}
+    return {"kind": kind, "low": _rounded(int(flat.min())), "high": _rounded(int(flat.max()))}
 
 
 def _rounded(value: int) -> int:

@@ -20,6 +20,8 @@ from ..tables.storage import own_copy
 from ..testing.compare import Mismatch, compare, expected_result
 from .contest import Entrant
 
+QUICK_SECONDS = 0.01
+
 
 class Trial:
     """Raises the op's own error if the arguments are bad. It never writes to them."""
@@ -72,12 +74,13 @@ class Trial:
         return self._expected
 
     def _check(self, binding: Binding, expected: Expected) -> float:
-        operands = self.private(self._checked_on)
-        start = time.perf_counter()
-        result = binding.runner(*operands)
-        if binding.device:
-            binding.device.synchronize()
-        seconds = time.perf_counter() - start
+        operands, result, seconds = self._run(binding)
+        # A device's first run may compile. A quick one may have written nothing, to memory that
+        # still held a right result; the next run gets that memory spoiled.
+        if binding.device or seconds < QUICK_SECONDS:
+            _spoil(result, (*operands, expected.value))
+            del result
+            operands, result, seconds = self._run(binding)
         if self.spec.writes:
             compare(self._written_arrays(operands), expected, "the updated data")
             return seconds
@@ -86,8 +89,15 @@ class Trial:
             if getattr(result, "dtype", None) != dtype:
                 raise Mismatch(f"the result is not an array of {dtype}")
         compare(_on_host(result), expected)
-        _spoil(result, (*operands, expected.value))
         return seconds
+
+    def _run(self, binding: Binding) -> tuple[Operands, Any, float]:
+        operands = self.private(self._checked_on)
+        start = time.perf_counter()
+        result = binding.runner(*operands)
+        if binding.device:
+            binding.device.synchronize()
+        return operands, result, time.perf_counter() - start
 
     def _written_arrays(self, operands: Operands) -> tuple[Array, ...]:
         written = [operands[position] for position in self._written]
@@ -160,7 +170,6 @@ def like(model: Array, array: Array) -> Array:
 
 
 def _spoil(result: Any, spared: Operands) -> None:
-    """A kernel that writes nothing could otherwise be handed this memory, and pass with it."""
     for array in arrays_in(result):
         is_ours = isinstance(array, np.ndarray) and array.flags.writeable and array.flags.forc
         others = (other for other in arrays_in(spared) if isinstance(other, np.ndarray))

@@ -1,0 +1,53 @@
+"""What the profiler adds to a call."""
+
+import contextlib
+import functools
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+
+import dispatch
+from dispatch.tuning.timing import Calls, time_calls
+
+from ..harness import Cost
+
+BUDGET_US = 3
+CALLS, ROUNDS = 4000, 15
+
+
+def costs() -> Iterator[Cost]:
+    rng = np.random.default_rng(0)
+    weight = rng.random((2000, 64), np.float32)
+    table = dispatch.Table.from_array(weight)
+    group = dispatch.TableGroup([table] * 26)
+    indices, offsets = rng.integers(0, 2000, 26), np.zeros(1, np.int64)
+    bag = functools.partial(dispatch.call, "embedding_bag")
+    planned = dispatch.plan("embedding_bag", table, indices, offsets, mode="mean")
+    batched = functools.partial(dispatch.call, "table_batched_embedding_bag")
+    workloads = {
+        "one bag": functools.partial(bag, table, indices, offsets),
+        "one bag through plan": functools.partial(planned, table, indices, offsets),
+        "one bag of an array, with an option": functools.partial(
+            bag, weight, indices, offsets, mode="mean"
+        ),
+        "26 tables, batch 1": functools.partial(batched, group, indices, np.arange(27)),
+    }
+    for name, call in workloads.items():
+        yield Cost(f"profiling {name}", _added_us([call] * CALLS), BUDGET_US, "us")
+    lengths = np.ones(CALLS, np.int64)
+    varied = [
+        functools.partial(dispatch.call, "lengths_to_offsets", lengths[:count])
+        for count in range(CALLS // 2, CALLS)
+    ]
+    yield Cost("profiling the first call with a new shape", _added_us(varied), BUDGET_US, "us")
+
+
+def _added_us(calls: Calls) -> float:
+    def seconds(is_on: bool) -> float:
+        with dispatch.profile() if is_on else contextlib.nullcontext():
+            return time_calls(calls)
+
+    with dispatch.using(threads=1):
+        added = [seconds(True) - seconds(False) for _ in range(ROUNDS)]
+    return 1e6 * statistics.median(added) / len(calls)

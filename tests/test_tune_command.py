@@ -1,0 +1,160 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import dispatch
+from dispatch.cli import main
+from dispatch.runtime import registry
+from dispatch.runtime.spec import Arguments
+from dispatch.tuning import contest, jobs
+from dispatch.tuning.made_up import made_up_call
+from support import sleepy
+
+
+@pytest.fixture(autouse=True)
+def plugins(add_plugin, monkeypatch, tmp_path):
+    monkeypatch.setenv("DISPATCH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("DISPATCH_NUM_THREADS", "1")
+    monkeypatch.setenv("DISPATCH_DISABLE", "cuda,opencl")
+    monkeypatch.setattr(contest, "MAX_ROUNDS", 5)
+    add_plugin("op", sleepy.OP)
+
+
+def tune(*arguments, status=0):
+    result = CliRunner().invoke(main, ["tune", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def stored():
+    return json.loads(tune("--show", "--json"))["entries"]
+
+
+def signature_of(op, call):
+    return registry.find_op(op, ()).examine(call)[0]
+
+
+def test_tune_show_and_clear(add_plugin):
+    add_plugin("boaster", sleepy.kernel(0.003, cost=0))
+    add_plugin("modest", sleepy.kernel(0))
+    output = tune("double")
+    assert "Before" in output and "After" in output and "Stored 3 of 3" in output
+    assert output.count("boaster: double_boaster") == output.count("modest: double_modest") == 3
+    tune("lengths_to_offsets")
+    assert tune("double", "--show").count("modest: double_modest") == 3
+    assert [entry["void"] for entry in stored()] == [""] * 4
+    assert tune("double", "--clear").endswith(": 3\n")
+    assert [entry["op"] for entry in stored()] == ["lengths_to_offsets"]
+    assert json.loads(tune("--clear", "--json"))["removed"] == 1
+    assert stored() == []
+
+
+def test_an_interruption_keeps_what_is_finished(add_plugin):
+    interrupt = "2 * x if x.size < 1000 else __import__('signal').raise_signal(2)"
+    add_plugin("quick", sleepy.kernel(0, result=interrupt))
+    report = json.loads(tune("double", "--json", status=130))
+    assert [result["call"] for result in report["results"]] == ["4 values", "64 values"]
+    assert report["not_tuned"] == [{"op": "double", "call": "1024 values", "reason": "interrupted"}]
+    assert len(stored()) == 2
+
+
+def test_a_spent_budget_is_reported():
+    assert tune("double", "--budget", 1e-9, status=1).count("the budget was spent") == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["dubble"], 1, "did you mean 'double'"),
+        (["dubble", "--clear"], 1, "did you mean 'double'"),
+        (["--budget", "0"], 1, "budget must be above 0"),
+        (["--backend", "absent"], 1, "not installed"),
+        (["--show", "--clear"], 2, "each go alone"),
+        (["--from-profile", __file__], 1, "not a profile"),
+    ],
+)
+def test_mistakes_are_named(arguments, status, message):
+    assert message in tune(*arguments, status=status)
+
+
+def test_a_profile_tunes_the_calls_that_it_saw(tmp_path, rng):
+    call = (
+        "embedding_bag",
+        dispatch.Table.from_array(rng.random((500, 24)), "int4"),
+        [[1, 499], [7]],
+    )
+    with dispatch.profile() as report:
+        dispatch.plan(*call, mode="mean")(*call[1:])
+        dispatch.call("double", np.ones(33), power=3)
+    report.save(tmp_path / "profile.json")
+    tune("embedding_bag", "--from-profile", tmp_path / "profile.json")
+    assert dispatch.explain(*call, mode="mean").tuned
+    assert not dispatch.explain(*call).tuned
+    tune("--from-profile", tmp_path / "profile.json")
+    assert dispatch.explain("double", np.ones(33), power=3).tuned
+
+
+def made_up_after_profiling(op, call):
+    with dispatch.profile() as report:
+        dispatch.call(op, *call.args, **call.kwargs, backend="numpy")
+    (row,) = dispatch.profiling.loads(report.json()).rows
+    similar = made_up_call(row.sample)
+    assert signature_of(op, similar) == signature_of(op, call)
+    with dispatch.profile() as again:
+        dispatch.call(op, *similar.args, **similar.kwargs, backend="numpy")
+    assert again.rows[0].shapes == row.shapes
+    return similar
+
+
+@pytest.mark.parametrize("op", sorted(registry._core_ops))
+def test_every_op_can_be_made_up_from_a_profile(op, rng):
+    made_up_after_profiling(op, registry.find_op(op, ()).workloads[0].make(rng)[0])
+
+
+@pytest.mark.parametrize("batch", [1, 3, 200])
+def test_made_up_ids_fit_tables_of_unlike_heights(rng, batch):
+    heights = [5000, 3, 900, 10, 40_000]
+    group = dispatch.TableGroup([np.zeros((rows, 4), np.float32) for rows in heights])
+    lengths = rng.integers(1, 30, (len(heights), batch))
+    ids = [rng.integers(0, rows, n) for rows, n in zip(heights, lengths.sum(1), strict=True)]
+    call = Arguments(group, np.concatenate(ids), lengths=lengths.ravel())
+    assert made_up_after_profiling("table_batched_embedding_bag", call).args[1].max() > 1000
+
+
+def test_matrix_shapes_are_tuned_plain_and_packed(tmp_path):
+    (tmp_path / "shapes.csv").write_text("M,N,K,B\n4,24,16,1\n5,25,17,1\n")
+    output = tune("--shapes", tmp_path / "shapes.csv", "--backend", "numpy")
+    assert output.count("an earlier call has the same signature") == 2
+    a, b = np.ones((4, 16), np.float32), np.ones((16, 24), np.float32)
+    assert all(dispatch.explain("gemm", a, x, backend="numpy").tuned for x in (b, dispatch.pack(b)))
+    assert "no matrix product" in tune("double", "--shapes", tmp_path / "shapes.csv", status=1)
+
+
+def test_any_op_takes_a_file_of_arguments(tmp_path):
+    path = tmp_path / "calls.txt"
+    path.write_text(
+        "# the model's two tables\nint4[300, 16], int32[90], int32[9], mode=mean\n\n"
+        "float16[50, 8] column-major; int64[4, 5]; l2_normalize=True\n"
+    )
+    assert "Stored 2 of 2" in tune("embedding_bag", "--shapes", path)
+    table, ones = dispatch.Table.from_array(np.ones((300, 16)), "int4"), np.ones(90, np.int32)
+    assert dispatch.explain("embedding_bag", table, ones, np.arange(9), mode="mean").tuned
+    assert "name the op" in tune("--shapes", path, status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("float33[4, 2], int64[1, 2]", "float33"),
+        ("float32[4, 2] colum-major, int64[1, 2]", "did you mean 'column-major'"),
+        ("float32[4, 2]", "indices"),
+        ("float32[4, 2], int64[1, -2]", "is no array"),
+        ("float32[4, 2], int64[1, 2], mood=sum", "mood"),
+    ],
+)
+def test_a_bad_line_of_arguments_is_named(tmp_path, line, message):
+    (tmp_path / "calls.txt").write_text(f"float32[4, 2], int64[1, 2]\n{line}\n")
+    with pytest.raises(ValueError, match=f"calls.txt, line 2: .*{message}"):
+        jobs.from_shapes(tmp_path / "calls.txt", registry.find_op("embedding_bag", ()))
