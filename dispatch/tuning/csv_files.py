@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _WHOLE = re.compile(r"([+-]?\d+)(?:[.,]0{1,2})?")
+_EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\+?\d{1,2}")
+# A spreadsheet's #N/A or #DIV/0! is a bad value, and must not pass for a comment.
+_COMMENT = re.compile(r"(?:^|\s)#(?!N/A|[A-Z/0]+[!?])|^```")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\s]\d{3})+")
 
 
@@ -31,7 +34,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     # Only a title or a comment can be in another encoding.
     text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        line = re.split(r"^#|\s#", line.replace("\ufeff", ""))[0].strip(" \x1a\xa0")
+        line = _COMMENT.split(line.replace("\ufeff", ""))[0].strip(" \x1a\xa0")
         if line.strip(",;|\t\"' "):
             yield number, line
 
@@ -95,6 +98,8 @@ def _value(cell: str, column: Column) -> int:
     value = TRUTH.get(cell.lower()) if column.is_flag else None
     if whole := _WHOLE.fullmatch(cell):
         value = int(whole[1])
+    elif _EXPONENT.fullmatch(cell) and float(cell).is_integer():
+        value = int(float(cell))
     elif _GROUPED.fullmatch(cell):
         if re.fullmatch(r"\d+[.,]000", cell):
             raise ValueError(f"{column.name} is {cell!r}, which is ambiguous; write digits only")
