@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 
 import dispatch
 from dispatch.runtime import registry
@@ -14,15 +15,17 @@ from dispatch.runtime.policy import current_settings
 from dispatch.runtime.routes import bind
 from dispatch.runtime.selection import gather
 from dispatch.runtime.spec import Arguments, OpSpec, Workload
+from dispatch.tuning.contest import REST_SECONDS
 from dispatch.tuning.outcome import Contender
 from dispatch.tuning.timing import race
 
-from ..harness import REST_SECONDS, Cost
+from ..harness import Cost
 
 UNTUNED_BUDGET, TUNED_BUDGET = 1.25, 1.05
 # The tuner's race only says who is worth timing again. The figures come from a race of their own.
 RIVALS, RIVAL_MARGIN = 3, 1.3
-ROUNDS, TURN_SECONDS = 15, 0.004
+# Many short turns cancel drift best, but between two thread pools each turn needs a rest.
+ROUNDS, RESTED_ROUNDS, TURN_SECONDS = 61, 15, 0.001
 
 
 class Ratios(NamedTuple):
@@ -57,6 +60,7 @@ def costs() -> Iterator[Cost]:
 def ratios(spec: OpSpec, workload: Workload, threads: int) -> Ratios:
     batches = workload.make(np.random.default_rng(0))
     with (
+        threadpoolctl.threadpool_limits(threads, "blas"),
         tempfile.TemporaryDirectory() as empty_store,
         dispatch.using(threads=threads, tuning="stored", cache_dir=empty_store),
     ):
@@ -68,8 +72,13 @@ def ratios(spec: OpSpec, workload: Workload, threads: int) -> Ratios:
         rotation = itertools.cycle([spec.examine(batch)[1] for batch in batches])
         contestants = {name: [_runner(spec, batches, c, rotation)] for name, c in field.items()}
         has_rival_pools = threads > 1 and len({c.backend for c in field.values()}) > 1
-        rest = REST_SECONDS if has_rival_pools else 0
-        timings = race(contestants, rounds=ROUNDS, turn_seconds=TURN_SECONDS, rest_seconds=rest)
+        rounds, rest = (RESTED_ROUNDS, REST_SECONDS) if has_rival_pools else (ROUNDS, 0)
+        timings = race(
+            contestants,
+            rounds=rounds,
+            turn_seconds=TURN_SECONDS * ROUNDS / rounds,
+            rest_seconds=rest,
+        )
     best = min(timings, key=lambda name: timings[name].median)
     untuned, tuned = (
         timings[str(choice)].median / timings[best].median

@@ -6,17 +6,22 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterator
+from operator import is_
 from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..runtime.arrays import ArrayHolder, arrays_in, as_array, is_foreign_array
 from ..runtime.backends import discovery_lock
 from ..runtime.device_api import Device
+from ..runtime.errors import InvalidInput
+from ..runtime.kernel import Runner
 from ..runtime.outputs import checked_output, kernel_can_fill
 from ..runtime.routes import Binding, Route, intercept, plain_run
+from ..runtime.selection import logger
 from ..runtime.spec import Arguments, Operands, Work
 from ..tuning.sketches import Sketch, sketch_call
 from .forms import Form, form_of, takers
@@ -25,6 +30,9 @@ MAX_TALLIES = 10_000
 MAX_EVENTS = 100_000
 MAX_PENDING_MARKS = 256
 
+# args, kwargs, operands, out
+Call = tuple[Operands, dict[str, Any], Operands, Any]
+
 
 class Tally:
     """The calls of one thread with one form of arguments. Being one thread's, it needs no lock.
@@ -32,30 +40,23 @@ class Tally:
     An argument is known by its position, or by its name if it was passed by name.
     """
 
-    __slots__ = (
-        "binding",
-        "converted",
-        "copies_out",
-        "count",
-        "forms",
-        "nanoseconds",
-        "route",
-        "sample",
-        "setup_nanoseconds",
-        "thread",
-        "uploaded",
-        "work",
-    )
+    # Defaults, which a new tally has no time to assign.
+    count = nanoseconds = setup_nanoseconds = 0
+    places: tuple[int | str, ...] | None = None
+    key: tuple[Any, ...] = ()
+    converted: tuple[int | str, ...] = ()
+    uploaded: tuple[int | str, ...] = ()
+    copies_out = False
+    work: Work | None = None
+    sample: Sketch | None = None
 
     def __init__(self, route: Route, binding: Binding, thread: int) -> None:
         self.route, self.binding, self.thread = route, binding, thread
-        self.count = self.nanoseconds = self.setup_nanoseconds = 0
-        self.forms: dict[int | str, Form] | None = None
-        self.converted: tuple[int | str, ...] = ()
-        self.uploaded: tuple[int | str, ...] = ()
-        self.copies_out = False
-        self.work: Work | None = None
-        self.sample: Sketch | None = None
+
+    @property
+    def forms(self) -> dict[int | str, Form] | None:
+        """None for the calls of any shape that come after the log is full."""
+        return None if self.places is None else dict(zip(self.places, self.key[2:], strict=False))
 
 
 class Log:
@@ -71,31 +72,33 @@ class Log:
         self._pending_lock = threading.Lock()
         self.start = perf_counter_ns()
 
-    def new_tally(
-        self, key: tuple[Any, ...], route: Route, call: Arguments, operands: Operands, out: Any
-    ) -> Tally:
-        thread, binding = key[:2]
+    def new_tally(self, key: tuple[Any, ...], route: Route, call: Call) -> Tally:
+        thread, binding = key[0], key[1]
+        args, kwargs, operands, out = call
         tally = Tally(route, binding, thread)
         if thread not in self.thread_names:
             self.thread_names[thread] = threading.current_thread().name
         if len(self.tallies) >= MAX_TALLIES:
             kernel = (thread, binding.spec.name, binding.offer.backend, binding.kernel.name)
             return self.tallies.setdefault(kernel, tally)
-        given: dict[Any, Any] = dict(enumerate(call.args), **call.kwargs)
-        tally.forms = dict(zip(given, key[2:], strict=False))
-        tally.converted = _converted(given, operands)
-        if binding.device and not binding.moves_data:
-            tally.uploaded = tuple(place for place in given if _is_host_data(given[place]))
-        if out is not None:
-            tally.copies_out = not kernel_can_fill(binding.kernel, out)
-        # The call has succeeded, and a fault in describing it must not lose its result.
-        with contextlib.suppress(Exception):
+        tally.key = key
+        tally.places = places = (*range(len(args)), *kwargs)
+        self.tallies[key] = tally
+        try:
             if binding.spec.work:
                 tally.work = binding.spec.work(binding.signature, *operands)
+            if kwargs or binding.device or not all(map(is_, args, operands)):
+                given = dict(zip(places, (*args, *kwargs.values()), strict=True))
+                tally.converted = _converted(given, operands)
+                if binding.device and not binding.moves_data:
+                    tally.uploaded = tuple(p for p in given if _is_host_data(given[p]))
+            if out is not None:
+                tally.copies_out = not kernel_can_fill(binding.kernel, out)
             if binding not in self._sampled:
                 self._sampled.add(binding)
-                tally.sample = sketch_call(route.prepare, call)
-        self.tallies[key] = tally
+                tally.sample = sketch_call(route.prepare, Arguments(*args, **kwargs))
+        except Exception:  # The call has succeeded, and its result must not be lost to this.
+            logger.debug("a call of %s cannot be described", binding.spec.name, exc_info=True)
         return tally
 
     def add_marks(self, tally: Tally, start: int, device: Device, *marks: Any) -> None:
@@ -123,14 +126,14 @@ def recording() -> Iterator[Log]:
     log = Log()
     with discovery_lock:
         _logs += (log,)
-        intercept(_recorded_run)
+        intercept(_recorded_run, _recorded_shortcut)
     try:
         yield log
     finally:
         with discovery_lock:
             _logs = tuple(other for other in _logs if other is not log)
             if not _logs:
-                intercept(plain_run)
+                intercept()
         log.read_marks()
         log.end = perf_counter_ns()
 
@@ -140,7 +143,7 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
     thread = get_ident()
     if thread in _threads_in_a_call:  # A step of another call, whose time includes it.
         return plain_run(route, args, kwargs, out)
-    setup, marks = 0, None
+    setup = 0
     try:
         _threads_in_a_call.add(thread)
         start = perf_counter_ns()
@@ -154,30 +157,37 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
         if out is not None:
             inputs = (*args, *kwargs.values())
             out = checked_output(out, route.spec, binding.signature, operands, inputs)
-        device = binding.device
-        if device is None or binding.moves_data:
-            result = binding.run(operands, out)
-        else:
-            first = device.mark()
-            result = binding.run(operands, out)
-            marks = (device, first, device.mark())
+        elif not kwargs and binding.kernel.shortcut:
+            route.consider_shortcut(binding, args, operands)
+        device = None if binding.moves_data else binding.device
+        first = device.mark() if device else None
+        try:
+            result = binding.runner(*operands) if out is None else binding.run(operands, out)
+            is_invalid = False
+        except InvalidInput:
+            is_invalid = True
+        if is_invalid:
+            result = binding.recover(operands)
+        marks = (device, first, device.mark()) if device else None
         elapsed = perf_counter_ns() - start
     finally:
         _threads_in_a_call.discard(thread)
 
     parts: list[Any] = [thread, binding]
     for value in (*args, *kwargs.values()) if kwargs else args:
-        if type(value) is np.ndarray:
+        if type(value) is ndarray:
             parts.append((value.dtype, value.shape, value.strides))
+        elif type(value) is str:
+            parts.append((value,))
         else:
             parts.append(takers.get(type(value), form_of)(value))
-    if kwargs or out is not None:
-        parts += (*kwargs, out is None or form_of(out))
-    call = tuple(parts)
+    if kwargs:
+        parts += kwargs
+    if out is not None:
+        parts.append(form_of(out))
+    key = tuple(parts)
     for log in _logs:
-        tally = log.tallies.get(call)
-        if tally is None:
-            tally = log.new_tally(call, route, Arguments(*args, **kwargs), operands, out)
+        tally = log.tallies.get(key) or log.new_tally(key, route, (args, kwargs, operands, out))
         tally.count += 1
         if setup:
             tally.setup_nanoseconds += setup
@@ -187,6 +197,37 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
         else:
             log.add_marks(tally, start, *marks)
     return result
+
+
+def _recorded_shortcut(route: Route, binding: Binding, shortcut: Runner) -> Runner:
+    """So that a repeated call is timed on the path that it takes without the profiler."""
+    if binding.device:
+        return lambda *args: None  # Only the long path reads a device's timers.
+
+    def run(*args: Any) -> Any:
+        start = perf_counter_ns()
+        result = shortcut(*args)
+        elapsed = perf_counter_ns() - start
+        thread = get_ident()
+        if result is None or thread in _threads_in_a_call:
+            return result
+        parts: list[Any] = [thread, binding]
+        for value in args:
+            if type(value) is ndarray:
+                parts.append((value.dtype, value.shape, value.strides))
+            else:
+                parts.append(takers.get(type(value), form_of)(value))
+        key = tuple(parts)
+        for log in _logs:
+            tally = log.tallies.get(key)
+            if tally is None:
+                tally = log.new_tally(key, route, (args, {}, route.prepare(*args)[1], None))
+            tally.count += 1
+            tally.nanoseconds += elapsed
+            log.events.append((tally, start, elapsed))
+        return result
+
+    return run
 
 
 def _converted(given: dict[Any, Any], operands: Operands) -> tuple[int | str, ...]:

@@ -127,7 +127,7 @@ class Route:
                 operands, checked_output(out, self.spec, binding.signature, operands, inputs)
             )
         if not kwargs and binding.kernel.shortcut:
-            self._consider_shortcut(binding, args, operands)
+            self.consider_shortcut(binding, args, operands)
         try:
             return binding.runner(*operands)
         except InvalidInput:
@@ -148,7 +148,7 @@ class Route:
         self.bindings = {}
         self.shortcut = None
 
-    def _consider_shortcut(self, binding: Binding, args: Operands, operands: Operands) -> None:
+    def consider_shortcut(self, binding: Binding, args: Operands, operands: Operands) -> None:
         if binding is not self._last:
             self._last, self._repeats = binding, 0
         self._repeats += 1
@@ -157,22 +157,29 @@ class Route:
         is_reference = binding.kernel.shortcut is self.spec.reference_shortcut
         if is_reference or all(map(operator.is_, args, operands)):
             assert binding.kernel.shortcut is not None
-            self.shortcut = binding.kernel.shortcut(binding.signature, binding.launch, *operands)
-            if Route.run is not plain_run:  # Another thread began to intercept during this call.
+            shortcut = binding.kernel.shortcut(binding.signature, binding.launch, *operands)
+            wrap = _wrap_shortcut
+            self.shortcut = wrap(self, binding, shortcut) if wrap and shortcut else shortcut
+            if wrap is not _wrap_shortcut:  # Another thread has just called `intercept`.
                 self.shortcut = None
 
 
+ShortcutWrapper = Callable[[Route, Binding, Runner], Runner]
+
 _routes: weakref.WeakSet[Route] = weakref.WeakSet()
+_wrap_shortcut: ShortcutWrapper | None = None
 plain_run = Route.run
 
 
-def intercept(run: Callable[[Route, Operands, dict[str, Any], Any], Any]) -> None:
-    """Send every call of every thread through `run`, until `intercept(plain_run)`.
+def intercept(run: Callable[..., Any] = plain_run, wrap: ShortcutWrapper | None = None) -> None:
+    """Replace `Route.run` and wrap the shortcuts, for every thread. No arguments undo that.
 
-    Replacing the method spares calls the test of a flag.
+    Unlike a flag, this costs other calls nothing.
     """
+    global _wrap_shortcut
     with discovery_lock:
-        Route.run = run  # type: ignore[method-assign, assignment]
+        Route.run = run  # type: ignore[method-assign]
+        _wrap_shortcut = wrap
         for route in list(_routes):
             route.shortcut = None
 
