@@ -33,6 +33,8 @@ def plugins_for_this_hardware() -> Iterator[Advice]:
     features = cpu_features()
     if all(features.get(name) for name in ("AVX2", "FMA3", "F16C")):
         yield _advice("avx2", "this CPU has AVX2")
+    if Path("/dev/nvidiactl").exists():
+        yield _advice("cuda", "there is an NVIDIA driver")
     for driver in sorted(Path("/etc/OpenCL/vendors").glob("*.icd")):
         if driver.stem != "pocl":  # It runs on the CPU, where a native plugin is faster.
             yield _advice("opencl", f"there is an OpenCL driver ({driver.stem})")

@@ -131,9 +131,22 @@ def _is_on_accelerator(value: Any) -> bool:
 def _adopted(value: Any, name: str) -> DeviceArray:
     from .policy import current_settings  # The policy's routes import this module.
 
+    reasons = []
     for backend in registry.enabled(current_settings().disable):
-        if backend.is_accelerator and backend.start().available and backend.device:
+        if not backend.is_accelerator:
+            continue
+        probe = backend.start()
+        if backend.device is None:
+            reasons.append(f" ({backend.name} is not available: {probe.reason})")
+            continue
+        try:
             adopted = backend.device.adopt(value)
-            if adopted is not None:
-                return adopted
-    raise TypeError(f"{name} is on a device that no installed backend can use; copy it to the host")
+        except (TypeError, ValueError, BufferError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{name} cannot be used on {backend.name}: {error}") from None
+        if adopted is not None:
+            return adopted
+    raise TypeError(
+        f"{name} is on a device that no installed backend can use{''.join(reasons)};"
+        " copy it to the host"
+    )

@@ -1,0 +1,28 @@
+"""CUDA kernels for dispatch. Importing this loads neither the native module nor the driver."""
+
+from dispatch.plugin import Device, Kernel, Probe, hookimpl
+
+PLUGIN_API = 1
+DEVICE_KIND = "accelerator"
+
+
+@hookimpl
+def dispatch_probe() -> Probe:
+    from .probe import probe
+
+    return probe()
+
+
+@hookimpl
+def dispatch_kernels(probe: Probe) -> list[Kernel]:
+    from .kernels import all_kernels
+
+    assert probe.details is not None
+    return all_kernels(probe.details["multiprocessors"])
+
+
+@hookimpl
+def dispatch_device(probe: Probe) -> Device:
+    from .device import CudaDevice
+
+    return CudaDevice()

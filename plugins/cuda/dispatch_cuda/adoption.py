@@ -1,0 +1,79 @@
+"""Using other libraries' GPU arrays in place, after the work that they have queued."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import DLPACK_CUDA, OUR_STREAM, Borrowed, CudaArray
+from .dtypes import from_dlpack_type
+from .native import BACKEND, library
+from .probe import DEVICE_SETTING
+
+DLPACK_MANAGED = 13
+
+
+def adopt(foreign: Any) -> CudaArray | None:
+    """DLPack goes first: PyTorch's `__cuda_array_interface__` names no stream to wait for."""
+    if hasattr(foreign, "__dlpack_device__"):
+        kind, ordinal = foreign.__dlpack_device__()
+        if kind == DLPACK_CUDA:
+            _check_gpu(ordinal)
+        return _through_dlpack(foreign) if kind in (DLPACK_CUDA, DLPACK_MANAGED) else None
+    interface = getattr(foreign, "__cuda_array_interface__", None)
+    return None if interface is None else _through_interface(foreign, interface)
+
+
+def _through_dlpack(foreign: Any) -> CudaArray:
+    try:
+        capsule = foreign.__dlpack__(stream=OUR_STREAM, max_version=(1, 0))
+    except TypeError:
+        capsule = foreign.__dlpack__(stream=OUR_STREAM)
+    owner, address, kind, shape, strides, is_read_only = library.from_capsule(capsule)
+    array = CudaArray(Borrowed(owner), address, tuple(shape), from_dlpack_type(kind), is_read_only)
+    return _checked(array, strides and [stride * array.itemsize for stride in strides])
+
+
+def _through_interface(foreign: object, interface: dict[str, Any]) -> CudaArray:
+    if interface.get("mask") is not None:
+        raise TypeError("it has a mask; fill or drop the masked entries first")
+    dtype = np.dtype(interface["typestr"])
+    if dtype.hasobject or not dtype.isnative:
+        raise TypeError(f"kernels cannot read {dtype}")
+    address, is_read_only = interface["data"]
+    shape = tuple(map(int, interface["shape"]))
+    array = CudaArray(Borrowed(foreign), address or 0, shape, dtype, bool(is_read_only))
+    if array.size:
+        _check_gpu(library.gpu_holding(address))
+    # Stream 0 is not allowed there, but producers that give it mean the legacy default stream.
+    if interface.get("stream") not in (None, 0, OUR_STREAM):
+        library.order_streams(interface["stream"], OUR_STREAM)
+    return _checked(array, interface.get("strides"))
+
+
+def _check_gpu(ordinal: int) -> None:
+    if ordinal < 0:
+        raise ValueError("its address is not in any GPU's memory")
+    if ordinal != library.current_ordinal():
+        raise ValueError(
+            f"it is on GPU {ordinal}, but {BACKEND} runs on GPU {library.current_ordinal()};"
+            f" set {DEVICE_SETTING}={ordinal} before the first call"
+        )
+
+
+def _checked(array: CudaArray, strides: Sequence[int] | None) -> CudaArray:
+    if not array.size:
+        return array
+    step = array.itemsize
+    for length, stride in zip(array.shape[::-1], (strides or ())[::-1], strict=False):
+        if length > 1 and stride != step:
+            raise ValueError(
+                f"its shape {array.shape} has strides {tuple(strides or ())}, but arrays on a GPU"
+                " must be C-contiguous; use .contiguous() or cupy.ascontiguousarray"
+            )
+        step *= length
+    if array.address % array.dtype.alignment:
+        raise ValueError(f"its address {array.address:#x} is not aligned for {array.dtype}")
+    return array

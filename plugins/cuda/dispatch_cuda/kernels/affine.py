@@ -1,0 +1,60 @@
+"""Affine quantization."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dispatch.plugin import Signature
+
+from ..arrays import CudaArray, output
+from ..native import library
+from .common import finish, kernel
+
+
+def _per_channel(scales: CudaArray, zero_points: CudaArray, outer: int, *form: int) -> Any:
+    return library.Affine.per_channel(scales, zero_points, *form)
+
+
+def _quantize_per_tensor(
+    signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, x.shape, signature["codes"])
+    library.quantize_affine(x, library.Affine.per_tensor(*params), out)
+    return finish(out, x)
+
+
+def _dequantize_per_tensor(
+    signature: Signature, codes: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, codes.shape, np.float32)
+    library.dequantize_affine(codes, library.Affine.per_tensor(*params, 0, 0), out)
+    return finish(out, codes)
+
+
+def _quantize_per_channel(
+    signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, x.shape, signature["codes"])
+    library.quantize_affine(x, _per_channel(*params), out)
+    return out
+
+
+def _dequantize_per_channel(
+    signature: Signature, codes: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, codes.shape, np.float32)
+    library.dequantize_affine(codes, _per_channel(*params), out)
+    return out
+
+
+KERNELS = [
+    kernel(run.__name__.removeprefix("_"), run, lambda signature: 5 * signature["size"])
+    for run in (
+        _quantize_per_tensor,
+        _dequantize_per_tensor,
+        _quantize_per_channel,
+        _dequantize_per_channel,
+    )
+]

@@ -1,0 +1,68 @@
+"""What the kernels' declarations share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from dispatch.plugin import Kernel, Runner, Signature, Table
+
+from ..arrays import CudaArray
+from ..native import BACKEND, library
+
+STORAGES = ("float32", "float16", "bfloat16", "int8", "int4", "int2")
+TBE_PARAM_BYTES = 4
+# Round figures for a data-centre GPU. They rank nothing: each op has one kernel here.
+CALL_MICROSECONDS = 20
+BYTES_PER_MICROSECOND = 1_000_000
+
+
+def kernel(op: str, run: Runner, moved_bytes: Callable[[Signature], float], **more: Any) -> Kernel:
+    """`run` takes the signature, the operands and `out`."""
+    return Kernel(
+        op=op,
+        name=f"{op}_{BACKEND}",
+        bind=lambda signature, launch: functools.partial(run, signature),
+        cost=lambda signature, _: (
+            CALL_MICROSECONDS + moved_bytes(signature) / BYTES_PER_MICROSECOND
+        ),
+        out="contiguous",
+        **more,
+    )
+
+
+def finish(out: CudaArray, *inputs: CudaArray | None) -> CudaArray:
+    """Ends a kernel that has not waited for the GPU. It must, if other streams share an array."""
+    if any(array is not None and array.memory.is_shared for array in (out, *inputs)):
+        library.synchronize()
+    return out
+
+
+def refuse_float64(*dtypes: str) -> str | None:
+    return "it has no float64 kernel for this op" if "float64" in dtypes else None
+
+
+def refuse_float64_table(signature: Signature, threads: int) -> str | None:
+    return refuse_float64(signature["dtype"])
+
+
+def rows_of(table: Table) -> Any:
+    """A table as the kernels read it. It holds addresses only, so the table must outlive it."""
+    form, data = table.format, table.data
+    rows, width = data.shape
+    values = params = data.address
+    stride = param_stride = width * data.itemsize
+    has_half_params = form.layout == "tbe" or form.dtype != "int8"
+    if form.layout == "fused":
+        params += stride - (4 if has_half_params else 8)
+    elif form.layout == "tbe":
+        values += TBE_PARAM_BYTES
+    elif form.layout == "split":
+        params, param_stride = table.scale_bias.address, 8
+    else:
+        params = param_stride = 0
+    storage = STORAGES.index(form.dtype)
+    return library.Rows(
+        values, params, rows, form.dim, stride, param_stride, storage, has_half_params
+    )

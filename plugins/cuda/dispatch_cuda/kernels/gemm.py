@@ -1,0 +1,102 @@
+"""Matrix products. A block has 16 x 16 threads, and each thread m0 x n0 sums."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from dispatch.plugin import BackendError, Config, Kernel, Launch, Runner, Signature, product_of
+
+from ..arrays import CudaArray, output
+from ..native import BACKEND, library
+from .common import CALL_MICROSECONDS, finish, refuse_float64
+
+TILES = (8, 4, 2, 1)
+THREADS_PER_SIDE = 16
+LINE_BY_LINE, DEPTH_BY_DEPTH, PANELS = range(3)
+FLOPS_PER_MICROSECOND = 1e7
+# Other backends' keys, at the values that say that nothing is rearranged.
+PLAIN_LAYOUT = {
+    "h0": 1,
+    "v0": 1,
+    **dict.fromkeys(("interleave_lhs", "interleave_rhs"), False),
+    **dict.fromkeys(("transpose_rhs", "export_to_cl_image_rhs"), False),
+}
+
+
+def _config(op: str, tile: int) -> Config:
+    """A step along K is as long as lets each thread fetch four words of each operand."""
+    values_per_word = 4 if op == "gemm_int8" else 1
+    return {"strategy": "native", "m0": tile, "n0": tile, "k0": 64 // tile * values_per_word}
+
+
+def _configs(multiprocessors: int, signature: Signature, threads: int) -> list[Config]:
+    """The default is the largest tile that the shape fills and that leaves no processor idle."""
+    m, n, batch = signature["m"], signature["n"], signature["batch"]
+
+    def suits(tile: int) -> bool:
+        side = THREADS_PER_SIDE * tile
+        return bool(min(m, n) >= side and batch * (m // side) * (n // side) >= multiprocessors)
+
+    default = next(filter(suits, TILES), TILES[-1])
+    return [_config(signature.op, tile) for tile in sorted(TILES, key=lambda t: t != default)]
+
+
+def _bind(multiprocessors: int, signature: Signature, launch: Launch) -> Runner:
+    offered = _configs(multiprocessors, signature, launch.threads)
+    for config in offered:
+        if launch.config.items() <= {**PLAIN_LAYOUT, **config}.items():
+            return functools.partial(_multiply, signature, int(config["m0"]))
+    tiles = ", ".join(f"{c['m0']} x {c['n0']} x {c['k0']}" for c in offered)
+    raise BackendError(
+        f"{BACKEND} cannot run {dict(launch.config)}: its strategy is 'native',"
+        f" and its m0 x n0 x k0 are {tiles}"
+    )
+
+
+def _multiply(
+    signature: Signature,
+    tile: int,
+    a: CudaArray,
+    b: Any,
+    *options: Any,
+    out: CudaArray | None = None,
+) -> CudaArray:
+    facts, is_int8 = signature.facts, signature.op == "gemm_int8"
+    shapes = product_of(signature, a, b)
+    out = output(out, shapes.shape, np.int32 if is_int8 else np.float32)
+    pairs = CudaArray.of(shapes.pairs()) if shapes.batches > 1 else None
+    a_order = DEPTH_BY_DEPTH if facts["a_transposed"] else LINE_BY_LINE
+    b_order = LINE_BY_LINE if facts["b_transposed"] else DEPTH_BY_DEPTH
+    if facts["packed"]:
+        b, b_order = b.data, PANELS
+    extents = (shapes.m, shapes.n, shapes.k, shapes.batches)
+    product = library.Product(a, b, a_order, b_order, *extents, pairs, tile, out)
+    if is_int8:
+        library.gemm_int8(product, *options)
+        return finish(out, a, b)
+    library.gemm(product, *options, facts["activation"] == "relu")
+    return finish(out, a, b, *options)
+
+
+def _cost(signature: Signature, threads: int) -> float:
+    flops = 2 * signature["batch"] * signature["m"] * signature["n"] * signature["k"]
+    return float(CALL_MICROSECONDS + flops / FLOPS_PER_MICROSECOND)
+
+
+def kernels(multiprocessors: int) -> list[Kernel]:
+    return [
+        Kernel(
+            op=op,
+            name=f"{op}_{BACKEND}",
+            bind=functools.partial(_bind, multiprocessors),
+            cost=_cost,
+            refuse=lambda s, threads: refuse_float64(s["a_dtype"], s["b_dtype"]),
+            configs=functools.partial(_configs, multiprocessors),
+            variant=lambda s, c: f"{s.op}_{BACKEND}_{c['m0']}x{c['n0']}x{c['k0']}",
+            out="contiguous",
+        )
+        for op in ("gemm", "gemm_int8")
+    ]

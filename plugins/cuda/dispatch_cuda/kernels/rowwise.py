@@ -1,0 +1,40 @@
+"""Row-wise quantization."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dispatch.plugin import Signature, Table, row_bytes
+
+from ..arrays import CudaArray, output
+from ..dtypes import TYPES
+from ..native import library
+from .common import finish, kernel, refuse_float64_table, rows_of
+
+
+def _quantize(signature: Signature, x: CudaArray, out: CudaArray | None = None) -> CudaArray:
+    (rows, dim), bits = x.shape, signature["bits"]
+    out = output(out, (rows, row_bytes(f"int{bits}", dim)), np.uint8)
+    library.quantize_rowwise(x, rows, dim, bits, out)
+    return out
+
+
+def _dequantize(signature: Signature, table: Table, out: CudaArray | None = None) -> CudaArray:
+    out = output(out, (table.rows, table.dim), np.float32)
+    library.dequantize_rowwise(rows_of(table), out)
+    return finish(out, *table.arrays())
+
+
+def _moved_bytes(signature: Signature) -> float:
+    return float(5 * signature["rows"] * signature["dim"])
+
+
+KERNELS = [
+    kernel(
+        "quantize_rowwise",
+        _quantize,
+        _moved_bytes,
+        refuse=lambda s, threads: None if s["dtype"] in TYPES else f"it cannot read {s['dtype']}",
+    ),
+    kernel("dequantize_rowwise", _dequantize, _moved_bytes, refuse=refuse_float64_table),
+]

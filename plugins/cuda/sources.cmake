@@ -1,0 +1,17 @@
+# What the wheel and the tests' CPU stand-in both build.
+
+set(PLUGIN ${CMAKE_CURRENT_LIST_DIR})
+option(DISPATCH_WERROR "Turn compiler warnings into errors" OFF)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PLUGIN}/src/ops/*.cu)
+file(GLOB runtime_sources CONFIGURE_DEPENDS ${PLUGIN}/src/runtime/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS ${PLUGIN}/src/python/*.cpp)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+include_directories(${PLUGIN}/src)
+set(warnings -Wall -Wextra $<$<BOOL:${DISPATCH_WERROR}>:-Werror>)

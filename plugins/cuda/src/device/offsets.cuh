@@ -1,0 +1,52 @@
+// Offsets, checked as they are used.
+#pragma once
+
+#include "device/access.cuh"
+
+namespace dispatch {
+
+// The last of [0, count) for which `holds` does, given that it holds up to some point.
+template <class Test>
+DISPATCH_DEVICE int64_t last_where(int64_t count, Test holds) {
+  int64_t low = 0, high = count;
+  while (high - low > 1) {
+    const int64_t middle = low + (high - low) / 2;
+    if (holds(middle)) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+struct Span {
+  int64_t begin, end;
+};
+
+// `count` spans that tile [0, total). The last offset may be left out.
+struct Offsets {
+  Array starts;
+  int64_t count, total;
+  int* fault;
+
+  // A bad span comes back empty, and sets the flag.
+  DISPATCH_DEVICE Span span(int64_t index) const {
+    const int64_t begin = integer_at(starts, index);
+    const int64_t end = index + 1 < starts.size ? integer_at(starts, index + 1) : total;
+    const bool is_good = 0 <= begin && begin <= end && end <= total && (index || !begin) &&
+                         (index + 1 < count || end == total);
+    if (!is_good) *fault = 1;
+    return is_good ? Span{begin, end} : Span{0, 0};
+  }
+
+  // The span that holds a position, if the offsets are good, and some span if they are not.
+  DISPATCH_DEVICE int64_t holding(int64_t position) const {
+    return last_where(count, [&](int64_t index) { return integer_at(starts, index) <= position; });
+  }
+};
+
+// For kernels that do not visit every span. It also handles there being none.
+void check_offsets(const Offsets& offsets);
+
+}  // namespace dispatch

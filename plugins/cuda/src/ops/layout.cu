@@ -1,0 +1,139 @@
+// Moving values of any type. Neighbouring threads write neighbouring units of up to 16 bytes.
+#include "device/offsets.cuh"
+#include "ops/layout.h"
+#include "runtime/memory.h"
+
+namespace dispatch {
+namespace {
+
+constexpr int kWidestUnit = 16;
+
+int widest_unit(int64_t bytes, const Array& source, const Array& target) {
+  const uint64_t places = bytes | reinterpret_cast<uintptr_t>(source.data) |
+                          reinterpret_cast<uintptr_t>(target.data) | kWidestUnit;
+  return static_cast<int>(places & (~places + 1));
+}
+
+template <class T>
+DISPATCH_DEVICE void move_as(uint8_t* target, const uint8_t* source) {
+  *reinterpret_cast<T*>(target) = source ? load<T>(source) : T{};
+}
+
+// With no source, it writes zeros.
+DISPATCH_DEVICE void move_unit(uint8_t* target, const uint8_t* source, int unit) {
+  if (unit == 16) return move_as<uint4>(target, source);
+  if (unit == 8) return move_as<uint2>(target, source);
+  if (unit == 4) return move_as<uint32_t>(target, source);
+  if (unit == 2) return move_as<uint16_t>(target, source);
+  move_as<uint8_t>(target, source);
+}
+
+struct JaggedJob {
+  const uint8_t* source;
+  Offsets offsets;
+  int64_t width, item_bytes;
+  Array padding;
+  int unit;
+  uint8_t* out;
+};
+
+DISPATCH_KERNEL(kBlock) pad(const __grid_constant__ JaggedJob job) {
+  const int64_t row_bytes = job.width * job.item_bytes, size = job.offsets.count * row_bytes;
+  for (int64_t at = job.unit * grid_thread(); at < size; at += job.unit * grid_threads()) {
+    const int64_t row = at / row_bytes, byte = at - row * row_bytes;
+    const Span span = job.offsets.span(row);
+    const uint8_t* source = nullptr;
+    if (byte < (span.end - span.begin) * job.item_bytes) {
+      source = job.source + span.begin * job.item_bytes + byte;
+    } else if (is_given(job.padding)) {
+      source = job.padding.data + byte % job.padding.size;
+    }
+    move_unit(job.out + at, source, job.unit);
+  }
+}
+
+DISPATCH_KERNEL(kBlock) unpad(const __grid_constant__ JaggedJob job) {
+  const int64_t size = job.offsets.total * job.item_bytes;
+  for (int64_t at = job.unit * grid_thread(); at < size; at += job.unit * grid_threads()) {
+    const int64_t item = at / job.item_bytes, byte = at - item * job.item_bytes;
+    const int64_t row = job.offsets.holding(item);
+    const int64_t slot = item - integer_at(job.offsets.starts, row);
+    const uint8_t* source = is_within(slot, job.width)
+                                ? job.source + (row * job.width + slot) * job.item_bytes + byte
+                                : nullptr;
+    move_unit(job.out + at, source, job.unit);
+  }
+}
+
+struct PermuteJob {
+  const uint8_t* source;
+  Array segments;
+  int64_t rows, row_bytes, itemsize;
+  int unit;
+  uint8_t* out;
+};
+
+// In bytes: a segment ends at `end` in the result, and lies `shift` further on in the source.
+struct Segment {
+  int64_t end, shift;
+};
+
+DISPATCH_DEVICE Segment segment_holding(const PermuteJob& job, int64_t byte) {
+  const auto field = [&](int64_t segment, int index) {
+    return load<int64_t>(job.segments.data, 3 * segment + index) * job.itemsize;
+  };
+  const int64_t found =
+      last_where(job.segments.size / 3, [&](int64_t segment) { return field(segment, 0) <= byte; });
+  return {field(found, 0) + field(found, 2), field(found, 1) - field(found, 0)};
+}
+
+DISPATCH_KERNEL(kBlock) permute(const __grid_constant__ PermuteJob job) {
+  const int64_t pieces = ceil_div(job.row_bytes, kWidestUnit);
+  for (int64_t item = grid_thread(); item < job.rows * pieces; item += grid_threads()) {
+    const uint8_t* source = job.source + item / pieces * job.row_bytes;
+    uint8_t* target = job.out + item / pieces * job.row_bytes;
+    const int64_t first = item % pieces * kWidestUnit;
+    Segment segment = segment_holding(job, first);
+    if (first + kWidestUnit <= segment.end && is_aligned(target + first, kWidestUnit) &&
+        is_aligned(source + first + segment.shift, kWidestUnit)) {
+      move_as<uint4>(target + first, source + first + segment.shift);
+      continue;
+    }
+    for (int64_t byte = first; byte < lesser(first + kWidestUnit, job.row_bytes);
+         byte += job.unit) {
+      if (byte >= segment.end) segment = segment_holding(job, byte);
+      move_unit(target + byte, source + byte + segment.shift, job.unit);
+    }
+  }
+}
+
+}  // namespace
+
+void jagged_to_padded_dense(Array values, int64_t total, Array offsets, int64_t width,
+                            int64_t item_bytes, Array padding, Array out) {
+  FaultFlag fault;
+  const Offsets spans{offsets, offsets.size - 1, total, fault.address()};
+  const int unit = widest_unit(item_bytes, values, out);
+  const int64_t units = spans.count * width * item_bytes / unit;
+  if (!units) check_offsets(spans);
+  launch(pad, grid_for(units), {values.data, spans, width, item_bytes, padding, unit, out.data});
+  fault.check_after_waiting();
+}
+
+void dense_to_jagged(Array dense, Array offsets, int64_t width, int64_t item_bytes, int64_t total,
+                     Array out) {
+  const Offsets spans{offsets, offsets.size - 1, total, nullptr};
+  const int unit = widest_unit(item_bytes, dense, out);
+  launch(unpad, grid_for(total * item_bytes / unit),
+         {dense.data, spans, width, item_bytes, {}, unit, out.data});
+}
+
+void permute_pooled_embeddings(Array pooled, Array segments, int64_t rows, int64_t columns,
+                               int64_t itemsize, Array out) {
+  const int64_t row_bytes = columns * itemsize;
+  launch(permute, grid_for(rows * ceil_div(row_bytes, kWidestUnit)),
+         {pooled.data, segments, rows, row_bytes, itemsize, widest_unit(itemsize, pooled, out),
+          out.data});
+}
+
+}  // namespace dispatch

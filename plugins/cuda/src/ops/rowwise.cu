@@ -1,0 +1,163 @@
+// Row-wise quantization. The build forbids fusing multiply and add, which would change codes.
+#include "device/rows.cuh"
+#include "ops/rowwise.h"
+#include "runtime/memory.h"
+
+namespace dispatch {
+namespace {
+
+constexpr int kPiece = 8;  // Eight codes fill whole bytes at any bit width.
+
+struct QuantizeJob {
+  Array x;
+  int64_t rows, dim;
+  int bits, team_size;
+  uint8_t* out;
+  int* fault;
+};
+
+// `(x - bias) * inverse` is a code.
+struct RowParams {
+  float scale, bias, inverse;
+};
+
+DISPATCH_DEVICE RowParams params_of(float low, float high, int bits) {
+  const float top = static_cast<float>((1 << bits) - 1);
+  // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
+  low += 0.0f;
+  high += 0.0f;
+  if (bits == 8) return {(high - low) / top, low, top / (high - low + 1e-8f)};
+  const float bias = from_half(to_half(low));
+  const float rounded = from_half(to_half((high - bias) / top));
+  const float scale = rounded == 0 ? 1 : rounded;
+  return {scale, bias, 1 / scale};
+}
+
+DISPATCH_DEVICE int load_piece(const QuantizeJob& job, int64_t row, int64_t column,
+                               float (&values)[kPiece]) {
+  const int count = static_cast<int>(lesser<int64_t>(kPiece, job.dim - column));
+  load_floats(job.x, row * job.dim + column, count, values);
+  load_floats(job.x, row * job.dim + column + 4, count - 4, values + 4);
+  return count;
+}
+
+// A team to a row, which it reads twice: the second time from the cache.
+DISPATCH_KERNEL(kBlock) quantize_rows(const __grid_constant__ QuantizeJob job) {
+  const Team team(job.team_size);
+  const int64_t code_bytes = ceil_div(job.dim * job.bits, 8);
+  const int param_bytes = job.bits == 8 ? 8 : 4;
+  const float top = static_cast<float>((1 << job.bits) - 1);
+  float values[kPiece];
+  for (int64_t row = team.index(); row < job.rows; row += team.count()) {
+    float low = job.dim ? INFINITY : 0, high = -low;
+    bool is_good = true;
+    for (int64_t column = team.lane * kPiece; column < job.dim; column += team.size * kPiece) {
+      const int count = load_piece(job, row, column, values);
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) {
+        if (i >= count) continue;
+        is_good &= is_finite(values[i]);
+        low = fminf(low, values[i]);
+        high = fmaxf(high, values[i]);
+      }
+    }
+    low = team.reduce(low, [](float a, float b) { return fminf(a, b); });
+    high = team.reduce(high, [](float a, float b) { return fmaxf(a, b); });
+    const RowParams params = params_of(low, high, job.bits);
+    if (!is_good || !is_finite(params.scale) || !is_finite(params.bias)) *job.fault = 1;
+    uint8_t* out = job.out + row * (code_bytes + param_bytes);
+    for (int64_t column = team.lane * kPiece; column < job.dim; column += team.size * kPiece) {
+      const int count = load_piece(job, row, column, values);
+      uint64_t codes = 0;
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) {
+        const float code = fminf(fmaxf(rintf((values[i] - params.bias) * params.inverse), 0), top);
+        if (i < count) codes |= uint64_t{static_cast<uint32_t>(code)} << i * job.bits;
+      }
+      store_bytes(out + column / kPiece * job.bits, codes, (count * job.bits + 7) / 8);
+    }
+    if (team.lane) continue;
+    const uint64_t stored =
+        job.bits == 8 ? __float_as_uint(params.scale) | uint64_t{__float_as_uint(params.bias)} << 32
+                      : to_half(params.scale) | to_half(params.bias) << 16;
+    store_bytes(out + code_bytes, stored, param_bytes);
+  }
+}
+
+struct ConvertJob {
+  Array x;
+  float* out;
+};
+
+DISPATCH_DEVICE float rounded_at(const Array& x, int64_t index) {
+  switch (x.type) {
+    case Type::kFloat64:
+      return static_cast<float>(load<double>(x.data, index));
+    case Type::kInt8:
+      return load<int8_t>(x.data, index);
+    case Type::kInt16:
+      return load<int16_t>(x.data, index);
+    case Type::kInt32:
+      return static_cast<float>(load<int32_t>(x.data, index));
+    case Type::kInt64:
+      return static_cast<float>(load<int64_t>(x.data, index));
+    case Type::kUint16:
+      return load<uint16_t>(x.data, index);
+    case Type::kUint32:
+      return static_cast<float>(load<uint32_t>(x.data, index));
+    case Type::kUint64:
+      return static_cast<float>(load<uint64_t>(x.data, index));
+    default:
+      return load<uint8_t>(x.data, index);
+  }
+}
+
+DISPATCH_KERNEL(kBlock) convert_to_floats(const ConvertJob job) {
+  for (int64_t index = grid_thread(); index < job.x.size; index += grid_threads()) {
+    job.out[index] = rounded_at(job.x, index);
+  }
+}
+
+struct DequantizeJob {
+  Rows rows;
+  float* out;
+};
+
+DISPATCH_KERNEL(kBlock)
+dequantize_rows(const __grid_constant__ DequantizeJob job) {
+  const int64_t pieces = pieces_of(job.rows);
+  for (int64_t item = grid_thread(); item < job.rows.count * pieces; item += grid_threads()) {
+    const int64_t row = item / pieces, piece = item % pieces;
+    with_reader(job.rows, piece, [&](auto reader) {
+      constexpr int kValues = decltype(reader)::kValues;
+      const auto loaded = reader.fetch(row);
+      float values[kValues];
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) values[i] = reader.decode(loaded, i);
+      store_floats(job.out + row * job.rows.dim + piece * kValues, values, reader.count);
+    });
+  }
+}
+
+}  // namespace
+
+void quantize_rowwise(Array x, int64_t rows, int64_t dim, int bits, Array out) {
+  require(x.type != Type::kOpaque, "numbers of at most 64 bits");
+  FaultFlag fault;
+  const Buffer floats(holds_floats(x) ? 0 : x.size * sizeof(float));
+  if (!holds_floats(x)) {
+    launch(convert_to_floats, grid_for(x.size), ConvertJob{x, floats.data<float>()});
+    x = {floats.data(), x.size, Type::kFloat32};
+  }
+  const int team_size = team_size_for(ceil_div(dim, kPiece));
+  launch(quantize_rows, grid_for(rows * team_size),
+         QuantizeJob{x, rows, dim, bits, team_size, out.data, fault.address()});
+  fault.check_after_waiting();
+}
+
+void dequantize_rowwise(Rows rows, Array out) {
+  launch(dequantize_rows, grid_for(rows.dim ? rows.count * pieces_of(rows) : 0),
+         DequantizeJob{rows, reinterpret_cast<float*>(out.data)});
+}
+
+}  // namespace dispatch

@@ -1,0 +1,108 @@
+// The native module: the GPU, its memory and its stream.
+#include <pybind11/stl.h>
+
+#include "ops/scan.h"
+#include "python/binding.h"
+#include "runtime/memory.h"
+
+namespace dispatch {
+namespace {
+
+void* pointer(uintptr_t address) { return reinterpret_cast<void*>(address); }
+
+void translate(std::exception_ptr thrown) {
+  const auto core = [](const char* name) {
+    return py::module_::import("dispatch.plugin").attr(name);
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const InvalidInput&) {
+    PyErr_SetNone(core("InvalidInput").ptr());
+  } catch (const OutOfMemory& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  } catch (const CudaError& error) {
+    PyErr_SetString(core("BackendError").ptr(), error.what());
+  }
+}
+
+void define_gpus(py::module_& module) {
+  py::class_<Gpu>(module, "Gpu", py::module_local())
+      .def_readonly("ordinal", &Gpu::ordinal)
+      .def_readonly("name", &Gpu::name)
+      .def_readonly("major", &Gpu::major)
+      .def_readonly("minor", &Gpu::minor)
+      .def_readonly("multiprocessors", &Gpu::multiprocessors)
+      .def_readonly("memory", &Gpu::memory);
+  py::class_<Survey>(module, "Survey", py::module_local())
+      .def(py::init(&survey))
+      .def_readonly("driver_version", &Survey::driver_version)
+      .def_readonly("runtime_version", &Survey::runtime_version)
+      .def_readonly("error_name", &Survey::error_name)
+      .def_readonly("error", &Survey::error)
+      .def_readonly("gpus", &Survey::gpus);
+  module.def("start", &start);
+  module.def("is_started", [] { return current_gpu().multiprocessors > 0; });
+  module.def("current_ordinal", [] { return current_gpu().ordinal; });
+  module.def("check_machine_code", &check_machine_code, OnGpuWithoutGil());
+  module.def("gpu_holding", &gpu_holding, OnGpuWithoutGil());
+}
+
+void define_memory(py::module_& module) {
+  py::class_<Buffer>(module, "Buffer", py::module_local(),
+                     py::release_gil_before_calling_cpp_dtor())
+      .def(py::init([](size_t bytes) {
+        const py::gil_scoped_release release;
+        return new Buffer(bytes);
+      }))
+      .def_property_readonly(
+          "address",
+          [](const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.data()); })
+      .def_readwrite("is_shared", &Buffer::is_shared);
+  module.def(
+      "copy_to_gpu",
+      [](uintptr_t to, uintptr_t from, size_t bytes) {
+        copy_to_gpu(pointer(to), pointer(from), bytes);
+      },
+      OnGpuWithoutGil());
+  module.def(
+      "copy_to_host",
+      [](uintptr_t to, uintptr_t from, size_t bytes) {
+        copy_to_host(pointer(to), pointer(from), bytes);
+      },
+      OnGpuWithoutGil());
+  module.def(
+      "copy_on_gpu",
+      [](uintptr_t to, uintptr_t from, size_t bytes) {
+        copy_on_gpu(pointer(to), pointer(from), bytes);
+      },
+      OnGpuWithoutGil());
+  module.def("limit_pool", &limit_pool, OnGpuWithoutGil());
+  module.def("empty_pool", &empty_pool, OnGpuWithoutGil());
+  module.def(
+      "pool_usage",
+      [] {
+        const PoolUsage usage = pool_usage();
+        return std::pair(usage.in_use, usage.cached);
+      },
+      OnGpuWithoutGil());
+}
+
+void define_stream(py::module_& module) {
+  py::class_<Event>(module, "Event", py::module_local())
+      .def(py::init<>())
+      .def("seconds_since", &Event::seconds_since, OnGpuWithoutGil());
+  module.def("synchronize", &synchronize, OnGpuWithoutGil());
+  module.def("order_streams", &order_streams, OnGpuWithoutGil());
+}
+
+}  // namespace
+}  // namespace dispatch
+
+PYBIND11_MODULE(_native, module) {
+  py::register_local_exception_translator(dispatch::translate);
+  dispatch::define_gpus(module);
+  dispatch::define_memory(module);
+  dispatch::define_stream(module);
+  dispatch::define_dlpack(module);
+  dispatch::define_ops(module);
+}

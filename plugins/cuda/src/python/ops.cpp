@@ -1,0 +1,74 @@
+// The ops. The Python package has checked shapes and types, and allocates the results.
+#include <pybind11/stl.h>
+
+#include "ops/affine.h"
+#include "ops/gemm.h"
+#include "ops/layout.h"
+#include "ops/rowwise.h"
+#include "ops/scan.h"
+#include "ops/update.h"
+#include "python/binding.h"
+
+namespace dispatch {
+namespace {
+
+Rows rows_of(uintptr_t values, uintptr_t params, int64_t count, int64_t dim, int64_t stride,
+             int64_t param_stride, int storage, bool has_half_params) {
+  return {reinterpret_cast<uint8_t*>(values),
+          reinterpret_cast<uint8_t*>(params),
+          count,
+          dim,
+          stride,
+          param_stride,
+          static_cast<Storage>(storage),
+          has_half_params};
+}
+
+Features* features_of(const std::vector<std::tuple<Rows, Array, int64_t>>& described) {
+  std::vector<Feature> features;
+  int64_t column = 0;
+  for (const auto& [rows, remapping, table] : described) {
+    features.push_back({rows, remapping, column, table});
+    column += rows.dim;
+  }
+  const py::gil_scoped_release release;
+  const OnGpu on_gpu;
+  return new Features(std::move(features));
+}
+
+Product product_of(Array a, Array b, int a_order, int b_order, int64_t m, int64_t n, int64_t k,
+                   int64_t batches, Array pairs, int tile, Array out) {
+  return {
+      a,    b,  static_cast<Order>(a_order), static_cast<Order>(b_order), m, n, k, batches, pairs,
+      tile, out};
+}
+
+}  // namespace
+
+void define_ops(py::module_& module) {
+  py::class_<Rows>(module, "Rows", py::module_local()).def(py::init(&rows_of));
+  py::class_<Features>(module, "Features", py::module_local()).def(py::init(&features_of));
+  py::class_<Product>(module, "Product", py::module_local()).def(py::init(&product_of));
+  py::class_<Step>(module, "Step", py::module_local()).def(py::init(&step_of));
+  py::class_<Affine>(module, "Affine", py::module_local())
+      .def_static("per_tensor", &per_tensor)
+      .def_static("per_channel", &per_channel);
+#define DEFINE(name) module.def(#name, &name, OnGpuWithoutGil())
+  DEFINE(dense_to_jagged);
+  DEFINE(dequantize_affine);
+  DEFINE(dequantize_rowwise);
+  DEFINE(embedding_bag);
+  DEFINE(gemm);
+  DEFINE(gemm_int8);
+  DEFINE(jagged_to_padded_dense);
+  DEFINE(lengths_to_offsets);
+  DEFINE(permute_pooled_embeddings);
+  DEFINE(quantize_affine);
+  DEFINE(quantize_rowwise);
+  DEFINE(require_closed_offsets);
+  DEFINE(table_batched_embedding_bag);
+  DEFINE(table_batched_update);
+#undef DEFINE
+}
+
+}  // namespace dispatch

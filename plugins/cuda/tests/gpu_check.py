@@ -1,0 +1,132 @@
+"""`make gpu-check`: build, test and race the plugin on a GPU machine with no network.
+
+It installs nothing outside build/gpu-check, where it also leaves each step's log.
+"""
+
+import argparse
+import concurrent.futures
+import importlib.metadata
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+FOLDER = ROOT / "build/gpu-check"
+SITE = FOLDER / "site"
+PYTHON = sys.executable
+PIP = (PYTHON, "-m", "pip", "--disable-pip-version-check")
+INSTALL = (*PIP, "install", "--no-index", "--no-deps", "--target", SITE)
+EXPECTED = ("click", "ml_dtypes", "numpy", "pluggy", "rich")
+SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+# Seconds from the start by which the tests, and then the race, must have ended.
+TESTS_END, RACE_END = 390, 580
+STARTED = time.monotonic()
+PROBE = """
+from dispatch_cuda.probe import probe
+answer = probe()
+print(answer)
+raise SystemExit(not answer.available)
+"""
+
+
+def requirements():
+    """What the core and the benchmarks need beyond what a GPU machine is expected to have."""
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    by_name = {re.match(r"[\w-]+", line)[0]: line for line in (*needed, "threadpoolctl")}
+    return {name: line for name, line in by_name.items() if name not in EXPECTED}
+
+
+def is_installed(name):
+    return any(importlib.metadata.distributions(name=name))
+
+
+def step(name, *command, until=TESTS_END, **variables):
+    """Run a command into a log, print how it went, and return whether it passed."""
+    log, start = FOLDER / f"{name}.log", time.monotonic()
+    path = os.pathsep.join(filter(None, (str(SITE), str(ROOT), os.environ.get("PYTHONPATH"))))
+    with log.open("w") as stream:
+        child = subprocess.Popen(
+            list(map(str, command)),
+            cwd=ROOT,
+            env={**os.environ, "PYTHONPATH": path, **variables},
+            stdout=stream,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            verdict = "FAILED" if child.wait(STARTED + until - start) else "passed"
+        except subprocess.TimeoutExpired:
+            verdict = "OUT OF TIME"
+        finally:
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+    lines = log.read_text(errors="replace").splitlines()
+    shown = lines if name == "race" else lines[-1 if verdict == "passed" else -25 :]
+    heading = f"{name}: {verdict} in {time.monotonic() - start:.0f} s"
+    print("\n    ".join([heading, *shown]), flush=True)
+    return verdict == "passed"
+
+
+def build(wheels):
+    missing = [line for name, line in requirements().items() if not is_installed(name)]
+    if missing and not step("packages", *INSTALL, "--find-links", wheels, *missing):
+        sys.exit(f"{wheels} must hold {', '.join(missing)}; `make gpu-wheels` downloads them")
+    return step("build", *INSTALL, "--verbose", "--no-build-isolation", ROOT / "plugins/cuda")
+
+
+def sanitize(tool):
+    program = shutil.which("compute-sanitizer")
+    if not program:
+        print(f"{tool}: NOT RUN, since compute-sanitizer is not on the PATH", flush=True)
+        return False
+    sanitizer = (program, "--tool", tool, "--target-processes", "all", "--error-exitcode", "1")
+    kit = (PYTHON, "-m", "dispatch", "check", "cuda", "--strict")
+    return step(tool, *sanitizer, *kit, DISPATCH_CUDA_POOL_MIB="0")
+
+
+def test():
+    pytest = (PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", "plugins/cuda/tests")
+    return step(
+        "tests",
+        *pytest,
+        DISPATCH_TEST_CUDA="cuda",
+        DISPATCH_TEST_CUDA_LOG=str(FOLDER / "build.log"),
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+    )
+
+
+def race():
+    options = ("--threads", "1", "--json", FOLDER / "race.json")
+    return step("race", PYTHON, "-m", "benchmarks", "cuda", *options, until=RACE_END)
+
+
+def check(wheels):
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    SITE.mkdir(parents=True)
+    if not (build(wheels) and step("probe", PYTHON, "-c", PROBE)):
+        return False
+    with concurrent.futures.ThreadPoolExecutor(1 + len(SANITIZER_TOOLS)) as threads:
+        jobs = [threads.submit(test), *(threads.submit(sanitize, t) for t in SANITIZER_TOOLS)]
+    # The race has the GPU to itself.
+    return all([race(), *(job.result() for job in jobs)])
+
+
+def download(wheels):
+    portable = ("--only-binary=:all:", "--python-version", "3.12", "--platform", "any")
+    command = (*PIP, "download", "--no-deps", *portable, "--dest", wheels, *requirements().values())
+    return subprocess.run(command).returncode == 0
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheels", type=Path, help="the folder of wheels")
+    parser.add_argument("--download", action="store_true", help="fill that folder, and stop")
+    arguments = parser.parse_args()
+    sys.exit(not (download if arguments.download else check)(arguments.wheels.resolve()))

@@ -1,0 +1,93 @@
+"""What only a GPU can show: the kit, and PyTorch and CuPy on streams of their own."""
+
+import importlib
+import warnings
+
+import numpy as np
+import pytest
+
+import dispatch
+from dispatch import ops, optim, to_device, to_host
+from support import W, run_dispatch
+
+
+def library(name):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return importlib.import_module(name)
+    except ImportError:
+        pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture
+def torch(cuda):
+    module = library("torch")
+    if not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return module
+
+
+@pytest.fixture
+def cupy(cuda):
+    return library("cupy")
+
+
+def test_the_kit_passes(cuda):
+    assert " 0 failed" in run_dispatch("check", cuda, "--full", "--strict").stdout
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_tensors_pass_both_ways_without_a_copy(cuda, torch, dtype):
+    weight = torch.nn.Parameter(torch.tensor(W).to("cuda", getattr(torch, dtype)))
+    assert to_device(weight, cuda).address == weight.data_ptr()
+    pooled = ops.embedding_bag(weight, torch.tensor([[0, 3]], device="cuda"))
+    tensor = torch.from_dlpack(pooled)
+    assert (tensor.data_ptr(), tensor.tolist()) == (pooled.address, [[9, 90]])
+
+
+def test_a_parameter_is_updated_in_place(torch):
+    weight = torch.nn.Parameter(torch.tensor(W, device="cuda"))
+    grad = torch.ones((1, 2), device="cuda")
+    ops.table_batched_update(dispatch.TableGroup([weight]), [3, 3], [0, 2], grad, optim.SGD(1))
+    assert weight[3].tolist() == [6, 78]
+
+
+def test_we_run_after_pytorchs_side_stream_and_before_it(cuda, torch):
+    ones = to_device(np.ones((4096, 4096), np.float32), cuda)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        table = torch.zeros((4, 2), device="cuda")
+        torch.cuda._sleep(200_000_000)
+        table += 5
+        assert to_host(ops.embedding_bag(table, [[0, 1]])).tolist() == [[10, 10]]
+        assert (torch.from_dlpack(ops.gemm(ones, ones)) == 4096).all()
+
+
+def test_a_transposed_tensor_is_refused(torch):
+    with pytest.raises(ValueError, match="weight .*C-contiguous"):
+        ops.embedding_bag(torch.tensor(W, device="cuda").T, [[0]])
+
+
+def test_cupy_arrays_pass_both_ways_on_a_side_stream(cuda, cupy):
+    ones = to_device(np.ones((4096, 4096), np.float32), cuda)
+    with cupy.cuda.Stream(non_blocking=True):
+        table = cupy.asarray(W) * 2
+        assert to_device(table, cuda).address == table.data.ptr
+        assert to_host(ops.embedding_bag(table[1:], cupy.array([[0, 2]]))).tolist() == [[20, 200]]
+        for convert in (cupy.from_dlpack, cupy.asarray):
+            product = ops.gemm(ones, ones)
+            array = convert(product)
+            assert array.data.ptr == product.address
+            assert (array == 4096).all()
+
+
+def test_results_past_2_to_the_31_elements(cuda, torch):
+    if torch.cuda.mem_get_info()[0] < 24 << 30:
+        pytest.skip("it needs 24 GiB of free GPU memory")
+    rows = 2**24 + 2
+    table = torch.zeros((rows, 128), dtype=torch.float16, device="cuda")
+    table[-1, -1] = 3
+    codes = ops.quantize_per_tensor(table, 1, 0)
+    assert torch.from_dlpack(ops.dequantize_per_tensor(codes, 1, 0))[-1, -1] == 3
+    assert torch.from_dlpack(ops.dequantize_rowwise(ops.quantize_rowwise(table)))[-1, -1] > 2.99
+    ops.table_batched_update([table], [rows - 1], [0, 1], np.ones((1, 128), "f"), optim.SGD(1))
+    assert table[-1, -2:].tolist() == [-1, 2]
