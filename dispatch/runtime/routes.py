@@ -159,7 +159,9 @@ class Route:
             assert binding.kernel.shortcut is not None
             shortcut = binding.kernel.shortcut(binding.signature, binding.launch, *operands)
             wrap = _wrap_shortcut
-            self.shortcut = wrap(self, binding, shortcut) if wrap and shortcut else shortcut
+            if wrap is not None and shortcut is not None:
+                shortcut = wrap(self, binding, shortcut)
+            self.shortcut = shortcut
             if wrap is not _wrap_shortcut:  # Another thread has just called `intercept`.
                 self.shortcut = None
 
