@@ -12,6 +12,7 @@ from .gemm_bench import gemm_bench
 from .gemm_tuner import gemm_tuner
 from .info import info
 from .profile import profile
+from .quantize import quantize
 from .tune import tune
 
 
@@ -29,5 +30,5 @@ def main() -> None:
     """Fast kernels for embedding models, with pluggable hardware backends."""
 
 
-for command in (bench, check, gemm_bench, gemm_tuner, info, profile, tune):
+for command in (bench, check, gemm_bench, gemm_tuner, info, profile, quantize, tune):
     main.add_command(command)

@@ -22,12 +22,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "Not a file", str(path))
     partial = target.with_name(f".{target.name[:64]}.{os.urandom(4).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
+        nameless = _nameless_file(target.parent)
+        with nameless or open(partial, "xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if nameless:
+                # Any directory descriptor makes Python call linkat, which follows the link.
+                os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
         os.replace(partial, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
@@ -35,3 +39,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.errno and error.filename in (None, str(partial)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def _nameless_file(folder: Path) -> BinaryIO | None:
+    """A file that leaves nothing behind if the process is killed, where the system has such."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.atomic import replacing
+from .mapping import map_file
 from .storage import CACHE_LINE, row_chunks
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
@@ -78,7 +79,7 @@ def read_tensors(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[
         start = file.read(16)
         if len(start) < 10:
             raise ValueError(f"it has only {len(start)} bytes")
-        content = np.asarray(np.memmap(file, np.uint8, "r"))
+        content = map_file(file)
         if start.startswith(NPY_MAGIC):
             return {"array": _npy_tensor(file, content)}, {}
     length = int.from_bytes(start[:8], "little")

@@ -1,0 +1,108 @@
+"""Converting a table file to another type, a few rows at a time."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .decoding import read_rows
+from .files import FLOAT_CODES, description
+from .formats import QUANTIZED_BITS, row_bytes
+from .mapping import release_pages
+from .saved import save
+from .table import Table
+from .tensor_files import Stream
+
+CHUNK_BYTES = 4 << 20
+# Each column of a column-major file lies elsewhere, and touching it can map megabytes.
+COLUMNS_PER_READ = 16
+
+
+@dataclass
+class Errors:
+    """How far the converted values are from the source's. Rows that are not finite are left out."""
+
+    largest: float = 0
+    squared_error: float = 0
+    squared_values: float = 0
+    worst_cosine: float = 1
+
+    @property
+    def relative_rms(self) -> float:
+        return (
+            float(np.sqrt(self.squared_error / self.squared_values)) if self.squared_values else 0
+        )
+
+    def add(self, source: NDArray[Any], converted: NDArray[Any]) -> None:
+        finite = np.isfinite(source).all(axis=1)
+        if not finite.all():
+            source, converted = source[finite], converted[finite]
+        error = converted - source
+        own, cross, other, wrong = (
+            np.einsum("ij,ij->i", a, b, dtype=np.float64)
+            for a, b in (
+                (source, source),
+                (source, converted),
+                (converted, converted),
+                (error, error),
+            )
+        )
+        cosines = cross[own > 0] / np.sqrt(np.maximum(own * other, 1e-300))[own > 0]
+        self.largest = max(self.largest, float(np.abs(error).max(initial=0)))
+        self.squared_error += float(wrong.sum())
+        self.squared_values += float(own.sum())
+        self.worst_cosine = min(self.worst_cosine, float(cosines.min(initial=1)))
+
+
+def convert(
+    source: Table, path: str | os.PathLike[str], dtype: str, on_rows: Callable[[int], None]
+) -> Errors:
+    """Save `source` as `dtype`. A mapped source never has more than a chunk in memory."""
+    errors = Errors()
+    step = max(1, CHUNK_BYTES // (4 * source.dim + 64) if source.dim else source.rows)
+
+    def chunks() -> Iterator[NDArray[Any]]:
+        for start in range(0, source.rows, step):
+            values = _read(source, slice(start, start + step))
+            converted = _converted(values, dtype, start)
+            errors.add(values, converted.to_array())
+            on_rows(len(values))
+            yield converted.data
+
+    if dtype in QUANTIZED_BITS:
+        layout, code, width = "fused", "U8", row_bytes(dtype, source.dim)
+    else:
+        code = next(code for code, name in FLOAT_CODES.items() if name == dtype)
+        layout, width = "plain", source.dim
+    stream = Stream(code, (source.rows, width), chunks())
+    save(path, "table", {"weight": stream}, description(dtype, layout, source.dim))
+    return errors
+
+
+def _read(source: Table, rows: slice) -> NDArray[Any]:
+    def copied(array: NDArray[Any]) -> NDArray[Any]:
+        part = array[rows]
+        copy = np.empty(part.shape, part.dtype)
+        step = max(1, part.shape[1]) if array.flags.c_contiguous else COLUMNS_PER_READ
+        for column in range(0, part.shape[1], step):
+            copy[:, column : column + step] = part[:, column : column + step]
+            release_pages(array)
+        return copy
+
+    dtype = np.float64 if source.dtype == "float64" else np.float32
+    return read_rows(source.map_arrays(copied), slice(None), dtype)
+
+
+def _converted(values: NDArray[Any], dtype: str, start: int) -> Table:
+    try:
+        return Table.from_array(values, dtype)
+    except ValueError as error:
+        # The message numbers the row within this chunk.
+        renumbered = re.sub(r"\d+", lambda row: str(start + int(row[0])), str(error), count=1)
+        raise ValueError(renumbered) from None
