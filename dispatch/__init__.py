@@ -1,6 +1,6 @@
 """Fast kernels for embedding models, with pluggable hardware backends."""
 
-from . import ops, optim
+from . import distributed, ops, optim
 from ._version import __version__
 from .diagnostics import info
 from .profiling import profile
@@ -25,6 +25,7 @@ __all__ = [
     "UnknownOpError",
     "__version__",
     "call",
+    "distributed",
     "explain",
     "get_num_threads",
     "info",

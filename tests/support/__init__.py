@@ -1,6 +1,6 @@
 """Helpers for all the tests, the plugins' too."""
 
-import importlib
+import importlib.util
 import os
 import platform
 import subprocess
@@ -47,6 +47,14 @@ def usable(backend):
     except BackendError as error:
         missing(str(error))
     return backend
+
+
+def mpiexec(ranks):
+    """The start of a command line that runs ranks on this machine's loopback alone."""
+    program = Path(sys.executable).with_name("mpiexec")
+    if not program.exists() or not importlib.util.find_spec("mpi4py"):
+        missing("mpi4py and mpich are not installed")
+    return [str(program), "-hosts", "127.0.0.1", "-n", str(ranks)]
 
 
 def run(*arguments, env=None, status=0, prefix=(), cwd=None):

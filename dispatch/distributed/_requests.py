@@ -1,0 +1,146 @@
+"""One rank's batch: cut into a piece for each shard, and put together from the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..ops._feature_bags import diagnose_features, features_of, remapped
+from ..ops._table_batched_embedding_bag import SPEC
+from ..runtime.calls import call_unforced
+from ..runtime.signature import HOST
+from ..runtime.spec import Arguments
+from ..tables.group import PRUNED, TableGroup
+from ._placement import Shard
+
+
+class Piece(NamedTuple):
+    """The part of a feature's bags that one shard holds, in the shard's own row numbers.
+
+    `positions` are the ids' places in the whole batch, kept only when nothing is pooled.
+    """
+
+    feature: int
+    lengths: NDArray[Any]
+    rows: NDArray[Any]
+    weights: NDArray[Any] | None
+    positions: NDArray[Any] | None
+
+
+class Request:
+    """Checks a batch as the one-process op would. `pieces[rank]` is what that rank is asked."""
+
+    def __init__(
+        self,
+        outline: TableGroup,
+        shards: Sequence[Sequence[Shard]],
+        ranks: int,
+        arguments: Arguments,
+    ) -> None:
+        signature, (_, indices, offsets, batch, weights, skip) = SPEC.examine(
+            Arguments(outline, *arguments.args, **arguments.kwargs)
+        )
+        assert signature.device == HOST
+        self.mode: str = signature["mode"]
+        self.batch: int = batch
+        self.is_weighted = weights is not None
+        self.pieces: list[list[Piece]] = [[] for _ in range(ranks)]
+        self._dims, self._lookups = outline.dims, len(indices)
+        self._features = list(features_of(outline, indices, offsets, batch, weights))
+        lengths = np.diff(offsets).astype(np.int64).reshape(len(self._dims), batch)
+        limits = [outline.id_limit(table) for table in outline.feature_table_map]
+        invalid = (indices < 0) | (indices >= np.repeat(limits, lengths.sum(axis=1)))
+        has_invalid = bool(invalid.any())
+        if has_invalid and not skip:
+            diagnose_features(signature, outline, indices, offsets, batch, skip)
+        # For each feature, how many entries of each bag count, and how many are real rows.
+        self._counted, self._found = lengths, lengths.copy()
+        for number, (table, bags, start, _) in enumerate(self._features):
+            stop = start + len(bags.indices)
+            positions = np.arange(start, stop) if self.mode == "none" else None
+            piece = Piece(number, lengths[number], bags.indices, bags.weights, positions)
+            if has_invalid:
+                piece = _keeping(piece, ~invalid[start:stop])
+                self._counted[number] = piece.lengths
+            if outline.index_remapping[table] is not None:
+                rows = remapped(outline, table, piece.rows)
+                piece = _keeping(piece._replace(rows=rows), rows != PRUNED)
+            self._found[number] = piece.lengths
+            for shard, part in zip(shards[table], _split(piece, shards[table]), strict=True):
+                self.pieces[shard.rank].append(part)
+
+    def lookups_at(self, rank: int) -> int:
+        return sum(len(piece.rows) for piece in self.pieces[rank])
+
+    def answer_size(self, rank: int) -> int:
+        if self.mode == "none":
+            return self.lookups_at(rank) * self._dims[0]
+        return self.batch * sum(self._dims[piece.feature] for piece in self.pieces[rank])
+
+    def combined(self, answers: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
+        """The result, from each rank's sums, maxima or rows. Ranks are taken in order."""
+        if self.mode == "none":
+            rows = np.zeros((self._lookups, self._dims[0]), np.float32)
+            for pieces, answer in zip(self.pieces, answers, strict=True):
+                if answer.size:
+                    places = np.concatenate([piece.positions for piece in pieces])
+                    rows[places] = answer.reshape(len(places), -1)
+            return rows
+        pooled = np.empty((self.batch, sum(self._dims)), np.float32)
+        started: set[int] = set()
+        with np.errstate(all="ignore"):
+            for pieces, answer in zip(self.pieces, answers, strict=True):
+                parts, column = answer.reshape(self.batch, len(answer) // max(self.batch, 1)), 0
+                for piece in pieces if self.batch else ():
+                    part = parts[:, column : (column := column + self._dims[piece.feature])]
+                    self._merge(
+                        pooled[:, self._features[piece.feature].columns], part, piece, started
+                    )
+            if self.mode != "sum":
+                for number, feature in enumerate(self._features):
+                    self._finish(
+                        pooled[:, feature.columns], self._counted[number], self._found[number]
+                    )
+        return pooled
+
+    def _merge(
+        self, block: NDArray[Any], part: NDArray[Any], piece: Piece, started: set[int]
+    ) -> None:
+        if self.mode == "max":
+            part[piece.lengths == 0] = -np.inf
+        if piece.feature in started:
+            (np.maximum if self.mode == "max" else np.add)(block, part, out=block)
+        else:
+            block[...] = part
+            started.add(piece.feature)
+
+    def _finish(self, block: NDArray[Any], counted: NDArray[Any], found: NDArray[Any]) -> None:
+        if self.mode == "mean":
+            block /= np.maximum(counted, 1).astype(np.float32)[:, None]
+        else:  # A pruned row reads as zeros, and so does an empty bag.
+            np.maximum(block, 0, out=block, where=((found < counted) | (counted == 0))[:, None])
+
+
+def _keeping(piece: Piece, kept: NDArray[np.bool_]) -> Piece:
+    kept_before = np.concatenate([[0], np.cumsum(kept)])
+    lengths = np.diff(kept_before[np.concatenate([[0], np.cumsum(piece.lengths)])])
+    return Piece(piece.feature, lengths, *(None if a is None else a[kept] for a in piece[2:]))  # type: ignore[arg-type]
+
+
+def _split(piece: Piece, shards: Sequence[Shard]) -> list[Piece]:
+    if len(shards) == 1:
+        return [piece]
+    # Weights and positions never come together, so either can travel as the companion.
+    companion = piece.positions if piece.weights is None else piece.weights
+    lengths, rows, moved, _ = call_unforced(
+        "block_bucketize", piece.lengths[None], piece.rows, [shards[0].stop], len(shards), companion
+    )
+    parts, start = [], 0
+    for own in lengths[:, 0]:
+        part = slice(start, start := start + int(own.sum()))
+        extras = (None if array is None else moved[part] for array in piece[3:])
+        parts.append(Piece(piece.feature, own, rows[part], *extras))
+    return parts

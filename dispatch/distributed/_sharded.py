@@ -1,0 +1,205 @@
+"""`ShardedTableGroup`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..ops._table_batched_embedding_bag import MODES, NAME
+from ..runtime.arrays import Array
+from ..runtime.calls import call
+from ..runtime.convert import as_int
+from ..runtime.devices import to_device, to_host
+from ..runtime.signature import HOST
+from ..runtime.spec import Arguments
+from ..tables.group import TableGroup, as_group
+from ..tables.mapping import mapped_alone
+from ..tables.storage import own_copy
+from ..tables.table import Table
+from ._placement import Shard, place
+from ._ranks import Parcels, together, world
+from ._requests import Piece, Request
+
+
+class _Header(NamedTuple):
+    """What one rank tells another before it sends its ids."""
+
+    batch: int
+    lookups: int
+    mode: int
+    is_weighted: int
+    answer_size: int
+
+    def size(self, features: int) -> int:
+        """Of the message, in int64 words: lengths, ids, and weights two to a word."""
+        return features * self.batch + self.lookups + self.is_weighted * (self.lookups + 1) // 2
+
+    def parts(self, message: NDArray[Any], features: int) -> tuple[Array, Array, Array]:
+        bags = features * self.batch
+        weights = message[bags + self.lookups :].view(np.float32)[: self.lookups]
+        return (
+            message[:bags],
+            message[bags : bags + self.lookups],
+            weights if self.is_weighted else None,
+        )
+
+
+class ShardedTableGroup:
+    """A group spread over the ranks of an MPI communicator. Making and using it are collective.
+
+    source: the path of a saved group, a list of tables or of their paths, or a `TableGroup`. It
+        must describe the same tables on every rank.
+    comm: by default `MPI.COMM_WORLD`.
+    max_table_bytes: a larger table is cut by rows over all ranks. By default, one rank's even
+        share of the whole group.
+    mmap: if False, this rank copies its shard into own storage.
+    device: an accelerator to hold this rank's shard.
+
+    `shards` lists where every row is, and `local` is this rank's part, or None.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        comm: Any = None,
+        *,
+        max_table_bytes: int | None = None,
+        mmap: bool = True,
+        device: str | None = None,
+    ) -> None:
+        self.comm = world() if comm is None else comm
+        self._ranks: int = self.comm.Get_size()
+        with together(self.comm):
+            group = _opened(source)
+            limit = None if max_table_bytes is None else as_int(max_table_bytes, "max_table_bytes")
+            if limit is not None and limit < 0:
+                raise ValueError(f"max_table_bytes must not be negative, but it is {limit}")
+            used = {table: group.tables[table] for table in sorted(set(group.feature_table_map))}
+            self.shards = tuple(place(used, self._ranks, limit))
+            self._by_table = [
+                [s for s in self.shards if s.table == t] for t in range(len(group.tables))
+            ]
+            self._outline = _outline(group)
+            self.local = self._local_part(group, mmap, device)
+        ids = [group.id_limit(table) for table in used]
+        plans = self.comm.allgather(
+            (group.format.facts["tables"], group.feature_table_map, ids, self.shards)
+        )
+        for rank, plan in enumerate(plans):
+            if plan != plans[0]:
+                raise ValueError(f"rank {rank} was given other tables or limits than rank 0")
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """Each feature's width."""
+        return self._outline.dims
+
+    def embedding_bag(
+        self,
+        indices: Array,
+        offsets: Array = None,
+        *,
+        lengths: Array = None,
+        mode: Literal["sum", "mean", "max", "none"] = "sum",
+        per_sample_weights: Array = None,
+        bounds: Literal["raise", "skip", "warn"] = "raise",
+    ) -> NDArray[np.float32]:
+        """`table_batched_embedding_bag` on this rank's own batch, which may be empty.
+
+        Every rank must call it, each with its own options. An error on one rank is raised on all.
+        """
+        comm, ranks = self.comm, range(self._ranks)
+        with together(comm):
+            options = {"mode": mode, "per_sample_weights": per_sample_weights, "bounds": bounds}
+            arguments = Arguments(indices, offsets, lengths=lengths, **options)
+            request = Request(self._outline, self._by_table, self._ranks, arguments)
+            asked, questions = _questions(request)
+        told = np.empty_like(asked)
+        comm.Alltoall(asked, told)
+        with together(comm):
+            headers = [_Header(*row) for row in told.tolist()]
+            features = len(self.local.dims) if self.local else 0
+            received = Parcels([header.size(features) for header in headers], np.int64)
+            answers = Parcels([header.answer_size for header in headers], np.float32)
+            replies = Parcels(map(request.answer_size, ranks), np.float32)
+        questions.send_to(received, comm)
+        with together(comm):
+            for rank, header in enumerate(headers):
+                if header.answer_size:
+                    self._answer(header, *header.parts(received[rank], features), answers[rank])
+        answers.send_to(replies, comm)
+        with together(comm):
+            return request.combined([replies[rank] for rank in ranks])
+
+    def _answer(
+        self, header: _Header, lengths: Array, rows: Array, weights: Array, out: Array
+    ) -> None:
+        assert self.local is not None
+        # The asker divides for a mean: only it knows a bag's whole count.
+        mode = MODES[header.mode].replace("mean", "sum")
+        out = out.reshape(header.lookups if mode == "none" else header.batch, -1)
+        options = {"lengths": lengths, "mode": mode, "per_sample_weights": weights}
+        if self.local.device == HOST:
+            call(NAME, self.local, rows, out=out, **options)
+        else:
+            out[...] = to_host(call(NAME, self.local, rows, **options))
+
+    def _local_part(self, group: TableGroup, mmap: bool, device: str | None) -> TableGroup | None:
+        own = {s.table: s for s in self.shards if s.rank == self.comm.Get_rank()}
+        if not own:
+            return None
+        tables = [_rows_of(group.tables[table], shard, mmap) for table, shard in own.items()]
+        local = TableGroup(
+            tables, [list(own).index(t) for t in group.feature_table_map if t in own]
+        )
+        return local if device is None else to_device(local, device)
+
+
+def _opened(source: Any) -> TableGroup:
+    if isinstance(source, str | os.PathLike):
+        return TableGroup.load(source)
+    if isinstance(source, list | tuple):
+        source = [Table.load(t) if isinstance(t, str | os.PathLike) else t for t in source]
+    group = as_group(source)
+    group.tables[0].on_host("sharded")
+    if group.format.sum_type != np.float32:
+        raise TypeError("a float64 table cannot be sharded; Table.from_array makes a float32 one")
+    return group
+
+
+def _outline(group: TableGroup) -> TableGroup:
+    """A group of the same shapes that holds no rows, to check batches against."""
+    blanks = [np.broadcast_to(np.float32(0), (table.rows, table.dim)) for table in group.tables]
+    remappings = [None if r is None else mapped_alone(r) for r in group.index_remapping]
+    return TableGroup(blanks, group.feature_table_map, remappings)
+
+
+def _rows_of(table: Table, shard: Shard, mmap: bool) -> Table:
+    keep = mapped_alone if mmap else own_copy
+    return table.map_arrays(lambda array: keep(array[shard.start : shard.stop]))
+
+
+def _questions(request: Request) -> tuple[NDArray[np.int64], Parcels]:
+    mode = MODES.index(request.mode)
+    headers = [
+        _Header(
+            request.batch,
+            request.lookups_at(rank),
+            mode,
+            request.is_weighted,
+            request.answer_size(rank),
+        )
+        for rank in range(len(request.pieces))
+    ]
+    asked: list[tuple[_Header, Sequence[Piece]]] = list(zip(headers, request.pieces, strict=True))
+    questions = Parcels([header.size(len(pieces)) for header, pieces in asked], np.int64)
+    for rank, (header, pieces) in enumerate(asked):
+        parts = header.parts(questions[rank], len(pieces))
+        for name, part in zip(("lengths", "rows", "weights"), parts, strict=True):
+            if pieces and part is not None:
+                np.concatenate([getattr(piece, name) for piece in pieces], out=part)
+    return np.array(headers, np.int64), questions

@@ -1,0 +1,138 @@
+"""The checks that test_distributed.py runs on every rank of an mpiexec."""
+
+import gc
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import dispatch
+from dispatch.distributed import ShardedTableGroup
+from dispatch.ops._cases.samples import random_feature_bags, random_table
+from dispatch.ops._table_batched_embedding_bag import SPEC
+from dispatch.plugin import Arguments
+from dispatch.testing.compare import compare, expected_result
+
+comm = MPI.COMM_WORLD
+RANK, LAST = comm.Get_rank(), comm.Get_size() - 1
+FOLDER, CPU_BACKEND = Path(sys.argv[1]), sys.argv[2]
+rng = np.random.default_rng(RANK + 1)
+
+
+def make_group(dims):
+    same = np.random.default_rng(0)
+    forms = (
+        (40_000, "int8", "split"),
+        (50, "float16", "plain"),
+        (2, "int4", "tbe"),
+        (30, "float32", "plain"),
+    )
+    tables = [
+        random_table(same, rows, dim, *storage)
+        for (rows, *storage), dim in zip(forms, dims, strict=True)
+    ]
+    return dispatch.TableGroup(
+        tables, [1, 0, 2, 3, 0], [None, same.integers(-1, 50, 70), None, None]
+    )
+
+
+def batch_for(group, size):
+    return random_feature_bags(rng, group, rng.integers(0, 6, (len(group.dims), size)))
+
+
+def agrees(sharded, group, *bags, **options):
+    expected = expected_result(SPEC, *SPEC.examine(Arguments(group, *bags, **options)))
+    compare(sharded.embedding_bag(*bags, **options), expected)
+
+
+def results_equal_the_one_process_result():
+    for dims, modes in (
+        ((16, 5, 9, 0), ("sum", "mean", "max")),
+        ((8,) * 4, ("none", "max", "mean")),
+    ):
+        group = make_group(dims)
+        for shift, limit in enumerate((None, 0, 10**9)):
+            sharded = ShardedTableGroup(group, max_table_bytes=limit, mmap=limit is None)
+            assert (len(sharded.shards) == 4) == (limit == 10**9)
+            # Each rank has its own mode and batch size, which in turn is 0.
+            for turn in range(3):
+                indices, offsets = batch_for(group, 3 * ((turn + shift + 2 * RANK) % 3))
+                options = {"mode": modes[(turn + RANK) % 3]}
+                agrees(sharded, group, indices, offsets, **options)
+                if options["mode"] in ("sum", "mean"):
+                    options["per_sample_weights"] = rng.standard_normal(len(indices))
+                indices[::4] = -1
+                agrees(
+                    sharded,
+                    group,
+                    indices.astype(np.int32),
+                    lengths=np.diff(offsets),
+                    bounds="skip",
+                    **options,
+                )
+
+
+def a_rank_may_hold_nothing():
+    group = dispatch.TableGroup([np.eye(3, dtype=np.float32)])
+    sharded = ShardedTableGroup(group, max_table_bytes=99)
+    assert (sharded.local is None) == (RANK > 0)
+    agrees(sharded, group, *batch_for(group, 4))
+
+
+def each_rank_maps_only_its_shard():
+    group, path = make_group((64, 8, 8, 8)), FOLDER / "group.safetensors"
+    if RANK == 0:
+        group.save(path)
+    comm.Barrier()
+    sharded = ShardedTableGroup(path)
+    gc.collect()
+    spans = [
+        line.split()[0].split("-")
+        for line in Path("/proc/self/maps").read_text().splitlines()
+        if str(path) in line
+    ]
+    mapped = sum(int(end, 16) - int(start, 16) for start, end in spans)
+    assert sharded.local.nbytes <= mapped < group.nbytes / (LAST + 1) + 100_000
+    agrees(sharded, group, *batch_for(group, 5))
+
+
+def an_error_on_one_rank_is_raised_on_all():
+    group = make_group((4, 4, 4, 4))
+    sharded = ShardedTableGroup(group)
+    indices, offsets = np.zeros(5, int), np.arange(6)
+    for error, match, bad, options in (
+        (IndexError, r"2 at position 2 \(feature 2, bag 0\)", (indices + 2, offsets), {}),
+        (ValueError, "must not decrease", (indices, [0, 3, 1, 3, 4, 5]), {}),
+        (ValueError, r"5 \* batch \+ 1", (indices, offsets[1:]), {}),
+        (TypeError, "integers", (indices * 1.0, offsets), {}),
+        (ValueError, "mode must be", (indices, offsets), {"mode": "avg"}),
+        (RuntimeWarning, "skipped 1 ", (indices + 2, offsets), {"bounds": "warn"}),
+    ):
+        with pytest.raises(error, match=match if RANK == LAST else f"on rank {LAST}: .*{match}"):
+            sharded.embedding_bag(*bad, **options) if RANK == LAST else sharded.embedding_bag(
+                indices, offsets
+            )
+        agrees(sharded, group, indices, offsets)
+    # This one strikes while a rank answers the others.
+    with (
+        dispatch.using(backend="absent" if RANK == 0 else None),
+        pytest.raises(dispatch.BackendError, match="absent"),
+    ):
+        sharded.embedding_bag(indices, offsets)
+    with pytest.raises(FileNotFoundError, match="missing"):
+        ShardedTableGroup(FOLDER / "missing" if RANK == LAST else group)
+    with pytest.raises(ValueError, match=f"rank {LAST} was given other tables"):
+        ShardedTableGroup(make_group((4, 4, 4, 5)) if RANK == LAST else group)
+    agrees(sharded, group, indices, offsets)
+
+
+with dispatch.using(backend=CPU_BACKEND if RANK % 2 == 0 else "numpy"):
+    results_equal_the_one_process_result()
+    a_rank_may_hold_nothing()
+    each_rank_maps_only_its_shard()
+    an_error_on_one_rank_is_raised_on_all()
+finished = comm.gather(RANK)
+if RANK == 0:
+    print("finished", *finished)
