@@ -1,0 +1,13 @@
+# The examples that download a model, and the ranks of the MPI tests.
+
+TEST_NEEDS += $(STAMPS)/mpi
+CI_TARGETS += test-real-table
+
+.PHONY: test-real-table
+test-real-table: install $(STAMPS)/extra-test $(STAMPS)/extra-examples
+	$(BIN)/python -m pytest tests/real_table_checks.py
+
+# mpich brings mpiexec. Where it has no wheel, the MPI tests skip.
+$(STAMPS)/mpi: | $(STAMPS)/core
+	$(PIP) --editable '.[mpi]' mpich || echo 'There is no MPI.'
+	@touch $@
