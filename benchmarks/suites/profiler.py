@@ -1,6 +1,5 @@
 """What the profiler adds to a call."""
 
-import contextlib
 import functools
 import statistics
 from collections.abc import Iterator
@@ -33,21 +32,19 @@ def costs() -> Iterator[Cost]:
         ),
         "26 tables, batch 1": functools.partial(batched, group, indices, np.arange(27)),
     }
-    for name, call in workloads.items():
-        yield Cost(f"profiling {name}", _added_us([call] * CALLS), BUDGET_US, "us")
     lengths = np.ones(CALLS, np.int64)
-    varied = [
+    runs: dict[str, Calls] = {name: [call] * CALLS for name, call in workloads.items()}
+    runs["the first call with a new shape"] = [
         functools.partial(dispatch.call, "lengths_to_offsets", lengths[:count])
         for count in range(CALLS // 2, CALLS)
     ]
-    yield Cost("profiling the first call with a new shape", _added_us(varied), BUDGET_US, "us")
+    with dispatch.using(threads=1):
+        rounds = [{name: _added_us(calls) for name, calls in runs.items()} for _ in range(ROUNDS)]
+    for name in runs:
+        yield Cost(f"profiling {name}", statistics.median(r[name] for r in rounds), BUDGET_US, "us")
 
 
 def _added_us(calls: Calls) -> float:
-    def seconds(is_on: bool) -> float:
-        with dispatch.profile() if is_on else contextlib.nullcontext():
-            return time_calls(calls)
-
-    with dispatch.using(threads=1):
-        added = [seconds(True) - seconds(False) for _ in range(ROUNDS)]
-    return 1e6 * statistics.median(added) / len(calls)
+    with dispatch.profile():
+        recorded = time_calls(calls)
+    return 1e6 * (recorded - time_calls(calls)) / len(calls)
