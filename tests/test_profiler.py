@@ -160,8 +160,7 @@ def test_notes_name_conversions(cpu_backend):
 
 def test_notes_name_a_missed_kernel_and_why(cpu_backend):
     assert (
-        f"missed embedding_bag_{cpu_backend}: a table's rows are not"
-        in bag_row(W.T.copy().T).note
+        f"missed embedding_bag_{cpu_backend}: a table's rows are not" in bag_row(W.T.copy().T).note
     )
     assert re.search(f"missed .*{cpu_backend}.*: numpy is named", bag_row(backend="numpy").note)
     with dispatch.using(disable=cpu_backend):
@@ -296,3 +295,11 @@ def test_the_command_checks_its_output_before_it_runs(tmp_path):
     ):
         result = CliRunner().invoke(main, ["profile", "-o", str(output), str(script)])
         assert result.exit_code == 1 and message in result.output
+
+
+def test_an_option_of_any_type_is_bound_in_a_plan_and_hashed():
+    calls = [("jagged_to_padded_dense", np.ones(1, complex), [0, 0, 1], 1, pad) for pad in (1j, 2j)]
+    with dispatch.profile() as report:
+        results = [dispatch.plan(*call)(*call[1:3]).tolist() for call in calls]
+    assert results == [[[1j], [1]], [[2j], [1]]]
+    assert len({row.hash for row in report.rows}) == 2

@@ -79,7 +79,7 @@ def _taker(value: Any) -> Callable[[Any], Form]:
         return lambda option: (option,)
     if isinstance(value, range):
         return lambda numbers: (f"list[{len(numbers)}]", "list")
-    return lambda other: (plain_text(type(other)),)
+    return lambda other: (plain_text(type(other) if hasattr(other, "__len__") else other),)
 
 
 def _of_table(table: Table) -> Form:

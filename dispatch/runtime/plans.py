@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import ArrayHolder, is_foreign_array
 from .routes import Route
 from .spec import Arguments, Prepared
 
-_OPTION_TYPES = (type(None), bool, int, float, str, type, np.generic, np.dtype)
+# Options that have a length or look like an array.
+_OPTION_TYPES = (str, bytes, type, np.generic, np.dtype)
 
 
 def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
@@ -33,6 +35,15 @@ def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
     return run
 
 
+def _is_option(value: object) -> bool:
+    """Anything but data: an option that is not bound would silently take its default."""
+    if isinstance(value, _OPTION_TYPES):
+        return True
+    return not (
+        hasattr(value, "__len__") or isinstance(value, ArrayHolder) or is_foreign_array(value)
+    )
+
+
 def _with_options_as_defaults(
     prepare: Callable[..., Prepared], arguments: Arguments
 ) -> Callable[..., Prepared]:
@@ -43,13 +54,13 @@ def _with_options_as_defaults(
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for name, parameter in signature.parameters.items():
-        is_option = name in given and isinstance(given[name], _OPTION_TYPES)
+        is_option = name in given and _is_option(given[name])
         default = given[name] if is_option else parameter.default
         if parameter.kind is parameter.KEYWORD_ONLY:
             if default is not parameter.empty:
                 keywords[name] = default
         elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            options = {k: v for k, v in arguments.kwargs.items() if isinstance(v, _OPTION_TYPES)}
+            options = {k: v for k, v in arguments.kwargs.items() if _is_option(v)}
             return functools.partial(prepare, **options)
         elif default is parameter.empty:
             positional.clear()  # Only the last parameters can have defaults.
