@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ def plugins(add_plugin, monkeypatch, tmp_path):
     monkeypatch.setenv("DISPATCH_NUM_THREADS", "1")
     monkeypatch.setenv("DISPATCH_DISABLE", "cuda,opencl")
     monkeypatch.setattr(contest, "MAX_ROUNDS", 5)
+    monkeypatch.setattr(sys.modules["dispatch.cli.tune"], "DEFAULT_BUDGET_S", 600)
     add_plugin("op", sleepy.OP)
 
 

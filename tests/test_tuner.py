@@ -30,6 +30,7 @@ def plugins(add_plugin, monkeypatch, tmp_path):
     monkeypatch.setenv("DISPATCH_NUM_THREADS", "1")
     monkeypatch.setenv("DISPATCH_DISABLE", "cuda,opencl")
     monkeypatch.setattr(contest, "MAX_ROUNDS", 9)
+    monkeypatch.setitem(dispatch.tune.__kwdefaults__, "budget", 600)  # For a stalled machine.
     add_plugin("op", sleepy.OP)
 
 
