@@ -3,6 +3,7 @@
 # `make gpu-check`: everything that takes a GPU, with no network. `make gpu-wheels` prepares it.
 
 ifeq ($(shell uname -s),Linux)
+CI_TARGETS += test-cuda
 DIST_WHEELS += cuda
 DIST_NEEDS += build/cuda/built
 endif
