@@ -29,6 +29,8 @@ bool spin_until(Condition is_met) {
       if (is_met()) return true;
       simd::pause();
     }
+    // The awaited thread may be on this very core, when another library's pool holds the rest.
+    std::this_thread::yield();
   } while (std::chrono::steady_clock::now() < deadline);
   return false;
 }
