@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,8 @@ def as_bags(
         raise ValueError("pass offsets or lengths, not both")
     if offsets is None and lengths is None and _is_list_of_bags(indices):
         indices, lengths, weights = _flattened(indices, weights)
+        if indices and _is_sized(indices[0]) and not isinstance(indices[0], str | bytes):
+            raise ValueError("indices is nested three deep, but each bag must be a flat list")
     indices = as_indices(indices, "indices", device)
     if weights is not None:
         weights = as_floats(weights, "per_sample_weights", device, weight_type)
@@ -190,8 +192,8 @@ def _depth_of_user_code() -> int:
 
 
 def _is_list_of_bags(indices: Any) -> bool:
-    if isinstance(indices, np.ndarray):
-        return indices.dtype == object and indices.ndim == 1
+    if isinstance(getattr(indices, "dtype", None), np.dtype):  # A pandas column has one too.
+        return bool(indices.dtype == object and indices.ndim == 1)
     return isinstance(indices, list | tuple) and (not indices or _is_sized(indices[0]))
 
 
@@ -218,7 +220,8 @@ def _lengths_of(bags: Any, name: str) -> list[int]:
     if not _is_sized(bags):
         raise TypeError(f"{name} must be a list of bags, not {bags!r}")
     for position, bag in enumerate(bags):
-        if type(bag) is not list and not _is_sized(bag):
+        # A dict would lose its values, and bytes would pass for small indices.
+        if type(bag) is not list and (not _is_sized(bag) or isinstance(bag, Mapping | str | bytes)):
             raise TypeError(f"{name} is a list of bags, but at position {position} it has {bag!r}")
     return [len(bag) for bag in bags]
 

@@ -55,7 +55,7 @@ def as_feature_bags(
                     f" [{features} * batch] or [{features}, batch]"
                 )
         indices, offsets, _, weights = as_bags(
-            indices, offsets, lengths, weights, True, form.device, form.sum_type
+            indices, offsets, lengths, weights, False, form.device, form.sum_type
         )
     batch, extra = divmod(len(offsets) - 1, features)
     if extra or batch < 0:

@@ -6,7 +6,6 @@ to its length, and `padding` is the bytes of one element.
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -46,6 +45,10 @@ def prepare(
         width = int(np.diff(known).max(initial=0))
     elif (width := as_int(max_length, "max_length")) < 0:
         raise ValueError(f"max_length must not be negative, but it is {width}")
+    elif width >> 62:
+        raise ValueError(
+            f"max_length is {width}, too long for any array; None fits the longest row"
+        )
     key = (device, items.itemsize, item_bytes(items, 1), ((len(edges) - 1) * width).bit_length())
     return key, (items, edges, width, _padding(padding_value, items.dtype))
 
@@ -54,12 +57,18 @@ def _padding(value: Any, dtype: np.dtype[Any]) -> bytes:
     if type(value) is int and value == 0:
         return bytes(dtype.itemsize)
     try:
-        with warnings.catch_warnings(action="error"):
+        # NumPy would make NaN of None, parse a string, and drop an imaginary part with a warning.
+        if dtype.kind in "biufc" or type_name(dtype) in FLOAT_NAMES:
+            kind = np.asarray(value).dtype.kind
+            if value is None or kind in "SU" or (kind == "c" and dtype.kind != "c"):
+                raise TypeError
+        # Not `catch_warnings`, which changes every thread's filters.
+        with np.errstate(all="raise", under="ignore"):
             element = np.array(value, dtype)
             may_round = dtype.kind in "cmM" or type_name(dtype) in FLOAT_NAMES
             if element.ndim == 0 and (may_round or dtype.kind == "V" or element == value):
                 return element.tobytes()
-    except (TypeError, ValueError, OverflowError, Warning):
+    except (TypeError, ValueError, ArithmeticError):
         pass
     raise ValueError(f"padding_value {value!r} is not a value of {dtype}")
 

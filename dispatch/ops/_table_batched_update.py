@@ -21,7 +21,7 @@ from ..runtime.outputs import share_bytes
 from ..runtime.signature import Signature
 from ..runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ..tables.decoding import read_rows
-from ..tables.group import PRUNED, TableGroup, as_group
+from ..tables.group import PRUNED, TableGroup, as_updated_group
 from ..tables.storage import row_chunks
 from ..tables.table import Table
 from ._bags import BOUNDS, outside
@@ -62,7 +62,7 @@ def prepare(
     one update. On an error, tables and optimizer are as they were. `offsets` may be None if
     `lengths` is given. float16 and bfloat16 tables are rounded stochastically.
     """
-    group = as_group(group)
+    group = as_updated_group(group)
     form = group.format
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must come from dispatch.optim, not {type(optimizer).__name__}")

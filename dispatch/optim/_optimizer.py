@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import numbers
 import os
 from collections.abc import Callable
@@ -26,7 +25,9 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 def as_rate(value: Any, name: str, below: float = FLOAT32_MAX) -> float:
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 <= float(value) < below or math.isnan(value):
+    # An integer may be too large for a float, and `below` for a NumPy scalar's type.
+    number: Any = value if isinstance(value, int) else float(value)
+    if not 0 <= number < below:
         wanted = "finite and not negative" if below == FLOAT32_MAX else f"in [0, {below:g})"
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
     return float(value)

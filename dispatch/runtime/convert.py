@@ -32,7 +32,7 @@ def contiguous(array: Array, dtype: DTypeLike, name: str) -> Array:
     if isinstance(array, np.ndarray):
         if array.dtype == dtype:
             return np.asarray(array, order="C")
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return array.astype(dtype, order="C")
     if array.dtype != dtype:
         wanted = np.dtype(dtype)
@@ -48,8 +48,11 @@ def as_indices(value: Any, name: str, device: str | None = HOST) -> Array:
         type(array) is not np.ndarray or array.flags.c_contiguous
     ):
         return array
-    if dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name} must hold integers of at most 64 bits, not {dtype}")
+    if dtype.kind not in "iu":
+        if array.size:
+            raise TypeError(f"{name} must hold integers of at most 64 bits, not {dtype}")
+        if isinstance(array, np.ndarray):  # An empty list comes as float64.
+            return np.empty(array.shape, INT64)
     if dtype.kind == "u" and dtype.itemsize == 8 and isinstance(array, np.ndarray):
         return array.astype(np.uint64, order="C").view(INT64)  # `entry` undoes the view.
     fits_int32 = dtype.kind in "iu" and dtype.itemsize + (dtype.kind == "u") <= 4

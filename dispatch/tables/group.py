@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -77,9 +77,7 @@ class TableGroup(ArrayHolder):
         feature_table_map: Sequence[int] | None = None,
         index_remapping: Sequence[Any] | None = None,
     ) -> None:
-        if isinstance(tables, Table) or getattr(tables, "ndim", 3) < 3:
-            tables = [tables]
-        members = tuple(as_table(table, f"tables[{t}]") for t, table in enumerate(tables))
+        members = tuple(as_table(table, f"tables[{t}]") for t, table in enumerate(_listed(tables)))
         if not members:
             raise ValueError("tables is empty")
         for position, table in enumerate(members):
@@ -187,12 +185,42 @@ def as_group(group: Any) -> TableGroup:
     return group if isinstance(group, TableGroup) else TableGroup(group)
 
 
+def as_updated_group(group: Any) -> TableGroup:
+    """`as_group`, unless it would copy a table and so lose the update."""
+    if isinstance(group, TableGroup):
+        return group
+    given = _listed(group)
+    made = TableGroup(given)
+    for position, (value, table) in enumerate(zip(given, made.tables, strict=True)):
+        if isinstance(value, Table | np.ndarray) or not table.data.size:
+            continue
+        if not share_bytes(table.data, as_table(value, "group").data):
+            raise TypeError(
+                f"table {position} is a {type(value).__name__}, which gives only copies of its"
+                " values and so cannot be updated in place; pass an array or a Table"
+            )
+    return made
+
+
+def _listed(tables: Any) -> tuple[Any, ...]:
+    if isinstance(tables, Table) or getattr(tables, "ndim", 3) < 3:
+        return (tables,)
+    return _in_order(tables, "tables", "Tables or 2-D float arrays")
+
+
+def _in_order(values: Any, name: str, what: str) -> tuple[Any, ...]:
+    """A dict would be read as its keys, and a set in any order."""
+    is_scalar = not np.iterable(values)
+    if is_scalar or isinstance(values, Mapping | Set | str):
+        raise TypeError(f"{name} must be a list of {what}, not {type(values).__name__}")
+    return tuple(values)
+
+
 def _features(feature_table_map: Sequence[int] | None, tables: int) -> tuple[int, ...]:
     if feature_table_map is None:
         return tuple(range(tables))
-    features = tuple(
-        as_int(table, "each entry of feature_table_map") for table in feature_table_map
-    )
+    listed = _in_order(feature_table_map, "feature_table_map", "each feature's table")
+    features = tuple(as_int(table, "each entry of feature_table_map") for table in listed)
     if not features:
         raise ValueError("feature_table_map is empty")
     for position, table in enumerate(features):
@@ -205,7 +233,8 @@ def _features(feature_table_map: Sequence[int] | None, tables: int) -> tuple[int
 
 
 def _remappings(given: Sequence[Any] | None, tables: tuple[Table, ...]) -> tuple[Array, ...]:
-    if given is None or not len(given):
+    given = () if given is None else _in_order(given, "index_remapping", "arrays or None")
+    if not given:
         return (None,) * len(tables)
     if len(given) != len(tables):
         raise ValueError(f"index_remapping has {len(given)} entries for {len(tables)} tables")

@@ -255,7 +255,7 @@ def _converted(source: NDArray[Any], dtype: str) -> NDArray[Any]:
     data = allocate(source.shape, FLOAT_STORAGE[dtype])
     values = data.view(bfloat16()) if dtype == "bfloat16" else data
     for chunk in row_chunks(len(source), 4 * source.shape[1]):
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             values[chunk] = source[chunk]
         if type_name(source.dtype) != dtype and np.isinf(values[chunk]).any():
             lost = np.argwhere(np.isinf(values[chunk]) & np.isfinite(source[chunk]))
