@@ -152,7 +152,7 @@ class Report:
             )
         try:
             recording = _recording(document)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"not a profile as Report.json() writes it: {fault}") from None
         return Report(lambda: recording)
@@ -196,8 +196,10 @@ def _recording(document: Any) -> Recording:
     kinds |= dict.fromkeys(("calls", "bytes", "flops"), int)
     for number, row in enumerate(document["rows"], 1):
         for name in Row._fields:
-            if not isinstance(row[name], kinds.get(name, str)):
-                raise ValueError(f"{name} in row {number} is {row[name]!r}")
+            value = row[name]
+            is_absurd = isinstance(value, int | float) and not abs(value) < 1e100
+            if is_absurd or not isinstance(value, kinds.get(name, str)):
+                raise ValueError(f"{name} in row {number} is {value!r:.80}")
     rows = tuple(Row._make(row[name] for name in Row._fields) for row in document["rows"])
     threads = tuple(map(str, document["threads"]))
     events = tuple(Event(int(a), int(b), float(c), float(d)) for a, b, c, d in document["events"])

@@ -74,6 +74,8 @@ def _tuning(value: object) -> str:
 def _folder(value: object) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value):
         raise TypeError("a folder's path")
+    if min(str(value)) < " ":  # In TOML's double quotes, C:\temp has a tab.
+        raise ValueError("a path without control characters (put backslashes in single quotes)")
     return os.path.abspath(os.path.expanduser(value))
 
 

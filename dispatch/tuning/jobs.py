@@ -115,7 +115,7 @@ def _values_for(name: str, array: Sketch, earlier: list[Sketch]) -> Sketch:
     """By the names that all ops use. Other integers are rows of the first argument."""
     extents = [(sketch["shape"] or [1])[0] for sketch in earlier or [array]]
     if name == "offsets":
-        return {"kind": OFFSETS, "last": extents[-1] if array["shape"][0] > 1 else 0}
+        return {"kind": OFFSETS, "last": extents[-1] if math.prod(array["shape"]) > 1 else 0}
     if name == "lengths":
         return {"kind": COUNTS, "total": extents[-1]}
     return {"kind": IDS, "low": 0, "high": max(0, extents[0] - 1)}
