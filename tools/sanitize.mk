@@ -1,0 +1,57 @@
+# `make sanitize`: this machine's CPU plugin under AddressSanitizer and UBSan, through the
+# conformance kit and the plugin's tests, and its thread pool under ThreadSanitizer. It needs GCC.
+#
+#   make sanitize-kit ARGS="--op gemm"     one part; the others are sanitize-tests and sanitize-pool
+
+SANITIZED := $(abspath build/sanitize)
+# Checks as calls, and none of locals' scopes: otherwise the unrolled kernels take far longer to build.
+SANITIZER_FLAGS := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow \
+	-fno-sanitize-recover=all -fno-sanitize-address-use-after-scope \
+	--param=asan-instrumentation-with-call-threshold=0 -D_GLIBCXX_ASSERTIONS
+
+# The runtimes of GCC 12 and 13 crash under the address randomisation of recent Linux kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# Python is not instrumented, so the runtime must load first, and C++'s with it for exceptions.
+SANITIZED_PYTHON = $(FIXED_ADDRESSES) env PYTHONPATH=$(SANITIZED)/site \
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$(foreach name,asan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))" \
+	$(BIN)/python
+
+CI_TARGETS += $(if $(CPU_BACKEND),sanitize)
+
+.PHONY: sanitize sanitize-kit sanitize-pool sanitize-tests
+
+sanitize: $(SANITIZED)/built $(STAMPS)/extra-test
+	$(MAKE) $(SIDE_BY_SIDE) sanitize-kit sanitize-tests sanitize-pool
+
+sanitize-kit: $(SANITIZED)/built
+	$(SANITIZED_PYTHON) -m dispatch check $(CPU_BACKEND) --strict $(ARGS)
+
+# pytest's usual capture would swallow the report of a process that aborts.
+sanitize-tests: $(SANITIZED)/built $(STAMPS)/extra-test
+	$(SANITIZED_PYTHON) -m pytest -p no:cacheprovider --capture=sys plugins/common/tests $(ARGS)
+
+sanitize-pool: $(SANITIZED)/pool_stress
+	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $<
+
+# From a copy whose bag tiles are at most 4 vectors wide. Wider ones unroll the same source, and
+# would be most of the build; the kit's guard pages watch them in the ordinary one.
+$(SANITIZED)/built: tools/sanitize.mk $(call files_under,plugins/common plugins/$(CPU_BACKEND)) \
+		| $(STAMPS)/extra-build
+	rm -rf $(SANITIZED)/site $(SANITIZED)/source
+	mkdir -p $(SANITIZED)/source
+	cp -pR plugins/common plugins/$(CPU_BACKEND) $(SANITIZED)/source
+	sed -Ei 's/(sum|weighted|max) = [0-9]+/\1 = 4/g' $(SANITIZED)/source/$(CPU_BACKEND)/tiles.toml
+	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(PIP) --no-build-isolation --no-deps \
+		--target $(SANITIZED)/site -Cbuild-dir=$(SANITIZED)/cmake \
+		-Ccmake.build-type=Sanitize -Cinstall.strip=false \
+		-Ccmake.define.CMAKE_CXX_FLAGS='$(SANITIZER_FLAGS)' $(SANITIZED)/source/$(CPU_BACKEND)
+	$(SANITIZED_PYTHON) -c 'import dispatch_$(CPU_BACKEND) as plugin; \
+		assert plugin.__file__.startswith("$(SANITIZED)"), "another build shadows this one"'
+	@touch $@
+
+$(SANITIZED)/pool_stress: plugins/common/tests/pool_stress.cpp $(wildcard plugins/common/src/runtime/pool.*)
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O1 -g1 -fsanitize=thread -pthread -Wall -Wextra $(if $(STRICT),-Werror) \
+		$(if $(filter avx2,$(CPU_BACKEND)),-mavx2 -mfma -mf16c) \
+		-Iplugins/common/src -Iplugins/$(CPU_BACKEND)/src $(filter %.cpp,$^) -o $@
