@@ -1,0 +1,303 @@
+"""Valid calls of every op, drawn by Hypothesis, and ways to spoil them."""
+
+import ml_dtypes
+import numpy as np
+from hypothesis import strategies as st
+
+import dispatch
+from dispatch import optim
+from dispatch.ops._cases.samples import STORAGES, random_table
+from dispatch.runtime.spec import Arguments
+
+FLOATS = ("float32", "float16", ml_dtypes.bfloat16)
+INTEGERS = ("int64", "int32", "uint8", "int16", "uint32", "uint64")
+ITEMS = ("float32", "uint8", "float16", "int64", "complex128", "bool", "S3", "datetime64[s]")
+WRONG_VALUES = (None, "x", -1, 0, 3, 1.5, True, 2**70, float("nan"), [], [[1], [2, 3]], {}, 1j)
+
+
+class Draws:
+    """Hypothesis picks shapes and options, and a generator that it seeds fills the arrays.
+
+    With `one_variant`, what a device compiles into its programs does not vary.
+    """
+
+    def __init__(self, draw, one_variant):
+        self.draw, self.one_variant = draw, one_variant
+        self.rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+
+    def pick(self, *choices):
+        return choices[self.size(len(choices) - 1)]
+
+    def variant(self, *choices):
+        return choices[0] if self.one_variant else self.pick(*choices)
+
+    def size(self, most, least=0):
+        return self.draw(st.integers(least, most))
+
+    def width(self):
+        return 19 if self.one_variant else self.size(self.pick(140, 20, 400))
+
+    def shape(self):
+        return tuple(self.size(self.pick(5, 40)) for _ in range(self.pick(2, 1, 3, 0)))
+
+    def integers(self, low, high, shape):
+        dtype = self.variant(*INTEGERS)
+        return self.typed(self.rng.integers(low, high, shape), dtype)
+
+    def typed(self, values, dtype=None):
+        values = np.asarray(values, np.int64)
+        narrowed = values.astype(dtype or self.variant(*INTEGERS))
+        return narrowed if (narrowed == values).all() else values
+
+    def reals(self, shape, dtypes=(*FLOATS, "float64")):
+        """Half of them are quarters, which makes ties."""
+        values = self.rng.standard_normal(shape) * self.pick(1, 40, 1e-3)
+        values = np.where(self.rng.random(shape) < 0.5, values, np.round(4 * values) / 4)
+        return values.astype(self.variant(*dtypes))
+
+    def items(self, *shape):
+        return self.rng.integers(1, 99, shape).astype(self.variant(*ITEMS))
+
+    def lengths(self, *shape):
+        return self.rng.integers(0, self.pick(4, 1, 40), shape)
+
+    def table(self, storages=STORAGES):
+        return random_table(self.rng, self.size(30, 1), self.width(), *self.variant(*storages))
+
+    def weights(self, count):
+        return self.rng.integers(1, 5, count).astype(self.pick("float32", "float64"))
+
+
+def closed(lengths):
+    return np.cumsum(np.r_[0, np.ravel(lengths)])
+
+
+def bag_arguments(d, modes):
+    """(table, indices, offsets, number of bags, options), with the bags in any of their forms."""
+    table, lengths = d.table(), d.lengths(d.size(9))
+    form = d.pick("offsets", "closed", "lengths", "rectangle", "lists")
+    if form == "rectangle":
+        lengths[:] = width = d.size(6)
+    options = {"mode": d.variant(*modes), "bounds": d.variant("raise", "skip", "warn")}
+    indices, offsets = d.integers(0, table.rows, lengths.sum()), d.typed(closed(lengths))
+    flat = [indices]
+    if options["mode"] != "max" and d.variant(False, True):
+        flat.append(d.weights(len(indices)))
+    if d.variant(False, True):
+        options["padding_idx"] = d.size(table.rows - 1, -table.rows)
+    if form == "rectangle":
+        flat = [array.reshape(len(lengths), width) for array in flat]
+    elif form == "lists":
+        flat = [[bag.tolist() for bag in np.split(a, closed(lengths)[1:])[:-1]] for a in flat]
+    elif form == "lengths":
+        options["lengths"] = d.typed(lengths)
+    options["include_last_offset"] = form == "closed"
+    options["per_sample_weights"] = flat[1] if len(flat) > 1 else None
+    if table.dtype in ("float32", "float16") and d.pick(False, True):
+        table = table.data
+    offsets = {"offsets": offsets[:-1], "closed": offsets}.get(form)
+    return table, flat[0], offsets, len(lengths), options
+
+
+def embedding_bag(d):
+    table, indices, offsets, _, options = bag_arguments(d, ("sum", "mean", "max"))
+    if options["mode"] != "max" and d.variant(False, False, True):
+        options["positional_weights"] = d.weights(40)
+    return Arguments(table, indices, offsets, l2_normalize=d.variant(False, False, True), **options)
+
+
+def embedding_bag_backward(d):
+    table, indices, offsets, bags, options = bag_arguments(d, ("sum", "mean"))
+    dim = table.shape[1] if isinstance(table, np.ndarray) else table.dim
+    return Arguments(table, indices, offsets, d.reals((bags, dim)), **options)
+
+
+def group_arguments(d, tables, mode):
+    """(group, indices, offsets, batch, options)."""
+    features = [d.size(len(tables) - 1) for _ in range(d.size(4, 1))]
+    remappings = [
+        d.rng.integers(-1, table.rows, d.size(9)) if d.variant(False, False, True) else None
+        for table in tables
+    ]
+    group, batch = dispatch.TableGroup(tables, features, remappings), d.size(6)
+    lengths = d.lengths(len(features), batch)
+    ids = [
+        d.rng.integers(0, group.id_limit(table), row.sum())
+        for table, row in zip(features, lengths, strict=True)
+    ]
+    indices, offsets = d.typed(np.concatenate(ids)), d.typed(closed(lengths))
+    options = {"mode": mode, "bounds": d.variant("raise", "skip", "warn")}
+    if d.pick(False, True):
+        offsets, options["lengths"] = None, d.typed(lengths)
+    if mode in ("sum", "mean") and d.variant(False, True):
+        options["per_sample_weights"] = d.weights(len(indices))
+    return group, indices, offsets, batch, options
+
+
+def table_batched_embedding_bag(d):
+    mode = d.variant("sum", "mean", "max", "none")
+    tables = [d.table() for _ in range(1 if mode == "none" else d.size(3, 1))]
+    group, indices, offsets, _, options = group_arguments(d, tables, mode)
+    return Arguments(group, indices, offsets, **options)
+
+
+def table_batched_update(d):
+    tables = [d.table(STORAGES[:3]) for _ in range(d.size(3, 1))]
+    group, indices, offsets, batch, options = group_arguments(d, tables, d.variant("sum", "mean"))
+    # Of one sign: the bound on a step does not hold for sums that cancel.
+    grad = d.rng.integers(1, 9, (batch, sum(group.dims))).astype(d.pick("float32", "float64"))
+    kind = d.variant(optim.SGD, optim.Adagrad, optim.RowwiseAdagrad, optim.Adam)
+    decay = {"weight_decay": d.pick(0, 0.125)} if kind in (optim.RowwiseAdagrad, optim.Adam) else {}
+    return Arguments(group, indices, offsets, grad, kind(0.25, seed=d.size(3), **decay), **options)
+
+
+def quantize_rowwise(d):
+    return Arguments(d.reals((d.size(20), d.width())), d.variant(8, 4, 2))
+
+
+def dequantize_rowwise(d):
+    table = d.table()
+    if table.layout != "fused":
+        return Arguments(table)
+    return Arguments(table.data, int(table.dtype[3:]), d.variant(table.dim, None))
+
+
+def code_range(d):
+    dtype, low = d.variant(("int8", -128), ("uint8", 0))
+    limits = d.pick({}, {"qmin": low + d.size(100), "qmax": low + 255 - d.size(100)})
+    return dtype, low, limits
+
+
+def quantize_per_tensor(d):
+    dtype, low, limits = code_range(d)
+    scale = d.pick(0.5, 0.1, 1 / 3, 1e-40, 1e30)
+    return Arguments(d.reals(d.shape()), scale, low + d.size(155, 100), dtype, **limits)
+
+
+def dequantize_per_tensor(d):
+    dtype, low, _ = code_range(d)
+    codes = d.rng.integers(low, low + 256, d.shape()).astype(dtype)
+    return Arguments(codes, d.pick(0.5, 0.1, 1e38), low + d.size(255))
+
+
+def channels(d, low):
+    """(shape, (scales, zero points, axis), group size)."""
+    shape = d.shape() or (d.size(70),)
+    axis, group = d.size(len(shape) - 1, -len(shape)), d.variant(None, 1, 3, 32)
+    wanted = list(shape) if group else [shape[axis]]
+    if group:
+        wanted[axis] = -(-shape[axis] // group)
+    scales = d.rng.choice([0.5, 0.1, 0.013, 3], wanted).astype(d.pick("float32", "float64"))
+    points = d.pick(d.integers(low + 100, low + 156, wanted), low + 128)
+    return shape, (scales, points, axis), group
+
+
+def quantize_per_channel(d):
+    dtype, low, limits = code_range(d)
+    shape, parameters, group = channels(d, low)
+    return Arguments(d.reals(shape), *parameters, dtype, group_size=group, **limits)
+
+
+def dequantize_per_channel(d):
+    dtype, low, _ = code_range(d)
+    shape, parameters, group = channels(d, low)
+    codes = d.rng.integers(low, low + 256, shape).astype(dtype)
+    return Arguments(codes, *parameters, group_size=group)
+
+
+def choose_qparams(d):
+    x = d.reals(d.shape())
+    axis = d.variant(None, *range(-x.ndim, x.ndim))
+    return Arguments(x, d.variant("int8", "uint8"), axis=axis, symmetric=d.variant(False, True))
+
+
+def factors(d, make_a, make_b):
+    m, n, k = (d.variant(size, d.size(40), d.size(9)) for size in (13, 21, 18))
+    a_batch, b_batch = d.variant(((), ()), ((2,), ()), ((2, 1), (3,)), ((), (2,)), ((0,), (1,)))
+    a, b = make_a((*a_batch, m, k)), make_b((*b_batch, k, n))
+    return a, dispatch.pack(b) if not b_batch and d.variant(False, True) else b, n
+
+
+def gemm(d):
+    dtypes = [d.variant("float32", "float16")]
+    a, b, n = factors(d, *[lambda shape: d.reals(shape, dtypes)] * 2)
+    bias = d.variant(None, d.reals(n, ["float32"]))
+    return Arguments(a, b, bias=bias, activation=d.variant(None, "relu"))
+
+
+def gemm_int8(d):
+    dtype, low, _ = code_range(d)
+    a, b, _ = factors(
+        d,
+        lambda shape: d.rng.integers(low, low + 256, shape).astype(dtype),
+        lambda shape: d.rng.integers(-128, 128, shape, np.int8),
+    )
+    return Arguments(a, b, d.pick(0, low + d.size(255)), d.pick(0, d.size(127, -128)))
+
+
+def lengths_to_offsets(d):
+    return Arguments(d.typed(d.lengths(d.size(300))))
+
+
+def item_shape(d):
+    return d.variant((), (d.size(20),), (2, d.size(3)))
+
+
+def jagged_to_padded_dense(d):
+    offsets = closed(d.lengths(d.size(9)))
+    values = d.items(offsets[-1], *item_shape(d))
+    padding = d.pick(0, d.rng.integers(1, 99, 1).astype(values.dtype)[0])
+    return Arguments(values, d.typed(offsets), d.pick(None, d.size(12)), padding)
+
+
+def dense_to_jagged(d):
+    rows = d.size(9)
+    return Arguments(d.items(rows, d.size(12), *item_shape(d)), d.typed(closed(d.lengths(rows))))
+
+
+def permute_pooled_embeddings(d):
+    dims = d.lengths(d.size(6))
+    order = d.rng.permutation(len(dims))
+    return Arguments(d.items(d.size(9), dims.sum()), d.typed(dims), d.typed(order))
+
+
+def permute_sparse_features(d):
+    lengths = d.lengths(d.size(5, 1), d.size(5))
+    order, total = d.integers(0, len(lengths), d.size(7)), lengths.sum()
+    weights = d.variant(None, d.items(total))
+    return Arguments(order, d.typed(lengths), d.items(total, *item_shape(d)), weights)
+
+
+def block_bucketize(d):
+    lengths = d.lengths(d.size(4), d.size(5))
+    indices = d.integers(0, d.pick(50, 2**31, 2**33, 2**63), lengths.sum())
+    blocks = d.integers(1, d.pick(9, 2**31, 2**62), len(lengths))
+    weights = d.variant(None, d.items(len(indices)))
+    return Arguments(d.typed(lengths), indices, blocks, d.size(9, 1), weights)
+
+
+def spoiled(d, arguments):
+    """The call with one argument changed. It may still be valid."""
+    values = {**dict(enumerate(arguments.args)), **arguments.kwargs}
+    arrays = [name for name, value in values.items() if isinstance(value, np.ndarray)]
+    name = d.pick(*arrays, *arrays, *values)
+    changes = (_one_entry_wrong, _one_entry_wrong, _reshaped, _retyped) if name in arrays else ()
+    values[name] = d.pick(*changes, lambda d, _: d.pick(*WRONG_VALUES))(d, values[name])
+    return Arguments(*[values.pop(position) for position in range(len(arguments.args))], **values)
+
+
+def _one_entry_wrong(d, array):
+    array = array.copy()
+    if array.size and array.dtype.kind in "iuf":
+        wrong = (np.nan, np.inf, 0) if array.dtype.kind == "f" else (-1, 0, 31, 1000, -(2**31))
+        array.flat[d.size(array.size - 1)] = np.array(d.pick(*wrong)).astype(array.dtype)
+    return array
+
+
+def _reshaped(d, array):
+    rows = np.atleast_1d(array)
+    return d.pick(rows[:-1], rows[1:], rows[::-1], rows[..., :-1], array[None], array.ravel())
+
+
+def _retyped(d, array):
+    return np.zeros(array.shape, d.pick("float32", "int32", "bool", "complex64", "U1", object))

@@ -1,0 +1,95 @@
+"""Every op on every backend against the reference, on random calls, valid and not."""
+
+import re
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
+
+import dispatch
+import support
+from dispatch.runtime import registry
+from dispatch.runtime.spec import Case
+from dispatch.testing import layouts
+from dispatch.testing.kit import ops_of
+from dispatch.testing.trial import Trial
+from support import random_calls
+from support.examples import examples
+
+OPS = sorted(registry.ops(()).keys() & vars(dispatch.ops).keys())
+LAYOUTS = (layouts.before_a_guard_page, layouts.misaligned, layouts.strided, layouts.scattered)
+# Why a backend may refuse a valid call.
+DECLINED = "float64|not contiguous"
+
+
+def outcome_on_reference(op, arguments):
+    """A case that expects the reference's error or warning, word for word."""
+    copy = layouts.relaid(arguments, np.ndarray.copy)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            dispatch.call(op, *copy.args, backend="numpy", **copy.kwargs)
+    except (TypeError, ValueError, IndexError) as error:
+        source = traceback.extract_tb(error.__traceback__)[-1]
+        assert source.line.startswith("raise") and "numpy" not in source.filename, "not our message"
+        # In the other byte order, a message spells float32 as >f4.
+        words = re.sub(r"\b(u?int|float)\d+", r"(\g<0>|[<>][uif]\\d)", re.escape(str(error)))
+        return Case(op, arguments, raises=type(error), match=f"^{words}$")
+    for warning in caught:
+        assert str(warning.message).startswith("skipped"), "a warning of NumPy's leaked"
+        return Case(op, arguments, warns=RuntimeWarning, match=re.escape(str(warning.message)))
+    return Case(op, arguments)
+
+
+def try_random_call(backend, op, data, is_device=False):
+    draws = random_calls.Draws(data.draw, one_variant=is_device)
+    arguments = getattr(random_calls, op)(draws)
+    is_spoiled = draws.pick(False, True)
+    if is_spoiled:
+        arguments = random_calls.spoiled(draws, arguments)
+    note(f"{arguments.args}, {arguments.kwargs}")
+    case = outcome_on_reference(op, arguments)
+    assert is_spoiled or case.raises is None, case.match
+    # The kit gives all arrays one layout. Here each has its own.
+    mixed = layouts.relaid(arguments, lambda array: draws.pick(np.copy, *LAYOUTS)(array))
+    spec = registry.find_op(op, ())
+    with dispatch.using(backend=backend, threads=1, tuning="off"):
+        whole = Trial(spec, case, backend, draws.size(20))
+        if not is_device:
+            whole.run()
+        once = Trial(spec, case._replace(arguments=mixed, as_is=True), backend, 0)
+        # An update would change the arrays that its expected result comes from.
+        if not spec.writes:
+            once.run()
+    for reason in whole.declined + once.declined:
+        assert re.search(DECLINED, reason), reason
+
+
+def test_every_op_has_random_calls():
+    assert len(OPS) >= 19 and all(hasattr(random_calls, op) for op in OPS)
+
+
+@pytest.mark.parametrize("op", OPS)
+@examples(30)
+@given(data=st.data())
+def test_the_cpu_plugin_agrees_with_the_reference(cpu_backend, op, data):
+    try_random_call(cpu_backend, op, data)
+
+
+@pytest.mark.parametrize("op", OPS)
+@examples(8)
+@given(data=st.data())
+def test_the_reference_is_within_its_bound_in_any_layout(op, data):
+    try_random_call("numpy", op, data)
+
+
+def test_opencl_agrees_with_the_reference():
+    @examples(10)
+    @given(data=st.data())
+    def agrees(op, data):
+        try_random_call("opencl", op, data, is_device=True)
+
+    for op in ops_of(support.usable("opencl")):
+        agrees(op)
