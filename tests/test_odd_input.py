@@ -4,6 +4,7 @@ import concurrent.futures
 import sys
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -129,3 +130,40 @@ def test_no_offsets_get_one_error_in_any_form(backend, offsets):
 def test_a_rate_too_large_for_a_float():
     with pytest.raises(ValueError, match="lr must be finite"):
         optim.SGD(10**400)
+
+
+@pytest.mark.parametrize("kind", [optim.Adagrad, optim.RowwiseAdagrad, optim.Adam])
+def test_an_eps_that_float32_would_lose(kind):
+    with pytest.raises(ValueError, match="eps is 1e-50, too small"):
+        kind(0.1, eps=1e-50)
+
+
+def test_scales_shaped_for_another_axis_are_refused(backend):
+    x, by_column = np.ones((2, 2), np.float32), np.array([[1, 0.5]])
+    assert ops.quantize_per_channel(x, by_column, 0, axis=1).tolist() == [[1, 2], [1, 2]]
+    for options in ({"axis": 0}, {"axis": 1, "group_size": 2}):
+        with pytest.raises(ValueError, match=r"scales has shape \(1, 2\), but axis"):
+            ops.quantize_per_channel(x, by_column, 0, **options)
+
+
+def test_a_zero_point_may_be_boxed_like_a_scale(backend):
+    assert ops.dequantize_per_tensor(np.int8([5]), np.float32([0.5]), np.int8([1])).tolist() == [2]
+
+
+def test_padding_of_rarer_types(backend):
+    dense = ops.jagged_to_padded_dense(np.ones(1, np.longdouble), [0, 1], 2, np.nan)
+    assert np.isnan(dense).tolist() == [[False, True]]
+    with pytest.raises(ValueError, match="100 is not a value of int4"):
+        ops.jagged_to_padded_dense(np.ones(1, ml_dtypes.int4), [0, 1], 2, 100)
+
+
+def test_a_set_is_a_bag_but_takes_no_weights(backend):
+    assert ops.embedding_bag(W, [{0, 3}]).tolist() == [[9, 90]]
+    with pytest.raises(TypeError, match="indices has a set"):
+        ops.embedding_bag(W, [{0, 3}], per_sample_weights=[[1, 2]])
+
+
+@pytest.mark.parametrize("scale", [None, "1"])
+def test_listed_scales_must_be_numbers(scale):
+    with pytest.raises(TypeError, match="scale_bias must be float32"):
+        dispatch.Table.from_codes([[1, 2]], [[scale, 0]])

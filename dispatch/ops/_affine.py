@@ -88,7 +88,10 @@ def as_scale(scale: Any, is_double: bool = False) -> float:
 
 
 def as_zero_point(zero_point: Any, low: int, high: int) -> int:
-    point = zero_point if type(zero_point) is int else as_int(zero_point, "zero_point")
+    point = zero_point
+    if type(point) is not int:
+        is_boxed = isinstance(point, np.ndarray) and point.size == 1
+        point = as_int(point.item() if is_boxed else point, "zero_point")
     if not low <= point <= high:
         raise ValueError(f"zero_point is {point}, outside [{low}, {high}]")
     return point
@@ -138,8 +141,7 @@ class Channels(NamedTuple):
         if points.ndim == 0:
             points = np.full(wanted, download(points))
         for name, array in (("scales", scales), ("zero_points", points)):
-            # Axes of length 1 that keepdims leaves are harmless.
-            if [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
+            if array.shape != wanted and not _fits(array.shape, wanted, at, len(shape)):
                 raise ValueError(
                     f"{name} has shape {array.shape}, but axis {at} of {shape} needs {wanted}"
                 )
@@ -199,6 +201,13 @@ def dequantized(q: NDArray[Any], scale: Any, zero_point: Any) -> NDArray[np.floa
     with np.errstate(all="ignore"):
         values *= np.asarray(scale, np.float32)
     return values
+
+
+def _fits(given: tuple[int, ...], wanted: tuple[int, ...], axis: int, ndim: int) -> bool:
+    """Axes of length 1 are harmless, unless they show that the values run along another axis."""
+    if len(given) == ndim:
+        return len(wanted) == 1 and given == (1,) * axis + wanted + (1,) * (ndim - axis - 1)
+    return [n for n in given if n != 1] == [n for n in wanted if n != 1]
 
 
 def _check_zero_points(points: NDArray[Any], low: int, high: int) -> None:

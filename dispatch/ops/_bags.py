@@ -204,6 +204,8 @@ def _is_sized(value: Any) -> bool:
 def _flattened(bags: Any, weights: Any) -> tuple[Any, list[int], Any]:
     lengths = _lengths_of(bags, "indices")
     if weights is not None:
+        if any(isinstance(bag, set | frozenset) for bag in bags):
+            raise TypeError("per_sample_weights needs bags in order, but indices has a set")
         weight_lengths = _lengths_of(weights, "per_sample_weights")
         if len(weight_lengths) != len(lengths):
             raise ValueError(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
 from ..runtime.calls import core_op
+from ..runtime.convert import as_int
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import Expected, OpSpec, Prepared, Work
 from ..tables.decoding import read_magnitudes, read_rows
@@ -31,7 +32,7 @@ def prepare(
     """
     if not isinstance(packed, Table):
         packed = packed_table(packed, "packed", bits, dim, "fused")
-    elif dim not in (None, packed.dim):
+    elif dim is not None and as_int(dim, "dim") != packed.dim:
         raise ValueError(f"dim is {dim}, but the table's width is {packed.dim}")
     return (packed.format, packed.rows.bit_length()), (packed,)
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array, device_of
 from ..runtime.calls import core_op
-from ..runtime.convert import FLOAT_NAMES, as_int, type_name
+from ..runtime.convert import as_int, type_name
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download
@@ -58,15 +58,16 @@ def _padding(value: Any, dtype: np.dtype[Any]) -> bytes:
         return bytes(dtype.itemsize)
     try:
         # NumPy would make NaN of None, parse a string, and drop an imaginary part with a warning.
-        if dtype.kind in "biufc" or type_name(dtype) in FLOAT_NAMES:
+        is_float = "float" in type_name(dtype)  # Those of ml_dtypes have the kind "V".
+        if is_float or dtype.kind in "biuc":
             kind = np.asarray(value).dtype.kind
             if value is None or kind in "SU" or (kind == "c" and dtype.kind != "c"):
                 raise TypeError
         # Not `catch_warnings`, which changes every thread's filters.
         with np.errstate(all="raise", under="ignore"):
             element = np.array(value, dtype)
-            may_round = dtype.kind in "cmM" or type_name(dtype) in FLOAT_NAMES
-            if element.ndim == 0 and (may_round or dtype.kind == "V" or element == value):
+            may_round = is_float or dtype.kind in "cmM" or dtype.type is np.void
+            if element.ndim == 0 and (may_round or element.astype(object) == value):
                 return element.tobytes()
     except (TypeError, ValueError, ArithmeticError):
         pass

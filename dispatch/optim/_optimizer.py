@@ -20,6 +20,7 @@ from ..tables.storage import allocate, own_copy
 
 State = tuple[tuple[Array, ...], ...]
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
 
 def as_rate(value: Any, name: str, below: float = FLOAT32_MAX) -> float:
@@ -31,6 +32,13 @@ def as_rate(value: Any, name: str, below: float = FLOAT32_MAX) -> float:
         wanted = "finite and not negative" if below == FLOAT32_MAX else f"in [0, {below:g})"
         raise ValueError(f"{name} must be {wanted}, not {value!r}")
     return float(value)
+
+
+def as_eps(value: Any) -> float:
+    eps = as_rate(value, "eps")
+    if 0 < eps < FLOAT32_TINY:
+        raise ValueError(f"eps is {value!r}, too small for float32 to keep a step finite")
+    return eps
 
 
 class Step:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ._optimizer import Optimizer, as_rate
+from ._optimizer import Optimizer, as_eps, as_rate
 
 
 class SGD(Optimizer):
@@ -25,7 +25,7 @@ class Adagrad(Optimizer):
     slots = ("h",)
 
     def __init__(self, lr: float, eps: float = 1e-8, *, seed: int = 0) -> None:
-        super().__init__(lr, seed, eps=as_rate(eps, "eps"))
+        super().__init__(lr, seed, eps=as_eps(eps))
 
 
 class RowwiseAdagrad(Optimizer):
@@ -40,7 +40,7 @@ class RowwiseAdagrad(Optimizer):
         self, lr: float, eps: float = 1e-8, weight_decay: float = 0, *, seed: int = 0
     ) -> None:
         super().__init__(
-            lr, seed, eps=as_rate(eps, "eps"), weight_decay=as_rate(weight_decay, "weight_decay")
+            lr, seed, eps=as_eps(eps), weight_decay=as_rate(weight_decay, "weight_decay")
         )
 
 
@@ -69,7 +69,7 @@ class Adam(Optimizer):
             lr,
             seed,
             betas=tuple(as_rate(beta, "each of betas", below=1) for beta in betas),
-            eps=as_rate(eps, "eps"),
+            eps=as_eps(eps),
             weight_decay=as_rate(weight_decay, "weight_decay"),
         )
 

@@ -79,7 +79,9 @@ class Table(ArrayHolder):
         scale_bias = as_array(scale_bias, "scale_bias", device_of(codes))
         if device_of(scale_bias) != device_of(codes):
             raise ValueError(f"codes is on {codes.device}, but scale_bias is on the host")
-        if was_list or type_name(scale_bias.dtype) == "float64":
+        if (was_list and scale_bias.dtype.kind in "fiu") or type_name(
+            scale_bias.dtype
+        ) == "float64":
             scale_bias = np.asarray(scale_bias, np.float32)
         if type_name(scale_bias.dtype) != "float32":
             raise TypeError(f"scale_bias must be float32, not {scale_bias.dtype}")
