@@ -146,7 +146,11 @@ def expected(signature: Signature, *operands: Any) -> Expected:
             low, data[rows], high = (
                 _stored(values + side * margin, step, position, table, rows) for side in (-1, 0, 1)
             )
-            tolerances[id(data)][rows] = np.abs(high.astype(np.float64) - low)
+            spread = np.abs(high.astype(np.float64) - low)
+            if table.dtype == "bfloat16":
+                # It is compared as bits, whose distance means nothing across zero.
+                spread[(low ^ high) >> 15 == 1] = np.inf
+            tolerances[id(data)][rows] = spread
             for array, moment in zip(state[position], moments, strict=True):
                 tolerances[id(array)][rows] = (
                     RELATIVE_BOUND * (np.abs(moment) + np.abs(array[rows])) + 2.0**-126
