@@ -36,8 +36,8 @@ demo: install
 test: install $(TEST_NEEDS)
 	$(BIN)/python -m pytest $(ARGS)
 
-bench: install peers
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: install peers $(STAMPS)/extra-plot
+	$(BIN)/python -m benchmarks --chart docs/headline.svg $(ARGS)
 
 install: $(STAMPS)/core $(CPU_BACKEND:%=$(STAMPS)/cpu-%)
 

@@ -48,7 +48,10 @@ RACE_COLUMNS = (
 @click.option(
     "--json", "path", type=click.Path(path_type=Path), help="Also write the figures here."
 )
-def main(names: tuple[str, ...], pattern: str, threads: int | None, path: Path | None) -> None:
+@click.option("--chart", type=click.Path(path_type=Path), help="Draw the headline ratios here.")
+def main(
+    names: tuple[str, ...], pattern: str, threads: int | None, path: Path | None, chart: Path | None
+) -> None:
     """Race dispatch against its peers. A ratio is the fastest peer's time over ours."""
     counts = [threads] if threads else sorted({1, dispatch.get_num_threads()})
     is_held = PEERS_ON_AVX2.items() <= os.environ.items()
@@ -58,6 +61,8 @@ def main(names: tuple[str, ...], pattern: str, threads: int | None, path: Path |
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"cpu": cpu_name(), "suites": figures}, indent=1))
+    if chart and importlib.import_module(".chart", __package__).draw(figures, cpu_name(), chart):
+        click.echo(f"\nDrew {chart}")
     if cpu_features().get("AVX512F") and not is_held:
         # The targets apply to this second run. Peers read these variables as they load.
         command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]

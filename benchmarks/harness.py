@@ -87,7 +87,7 @@ def run_row(row: Row, threads: int) -> Outcome:
     contestants = {OURS: contest.ours, **contest.peers}
     if contest.limit:
         contestants[LIMIT] = contest.limit
-    with _on_threads(threads):
+    with on_threads(threads):
         ours = contest.ours[0]()
         for calls in contest.peers.values():
             contest.agree(ours, calls[0]())
@@ -110,7 +110,7 @@ def run_row(row: Row, threads: int) -> Outcome:
 
 
 @contextlib.contextmanager
-def _on_threads(threads: int) -> Iterator[None]:
+def on_threads(threads: int) -> Iterator[None]:
     dispatch.set_num_threads(threads)
     with threadpoolctl.threadpool_limits(threads), contextlib.ExitStack() as stack:
         if torch := sys.modules.get("torch"):

@@ -11,3 +11,7 @@ test-real-table: install $(STAMPS)/extra-test $(STAMPS)/extra-examples
 $(STAMPS)/mpi: | $(STAMPS)/core
 	$(PIP) --editable '.[mpi]' mpich || echo 'There is no MPI.'
 	@touch $@
+
+.PHONY: bench-sharded
+bench-sharded: install $(STAMPS)/mpi
+	$(BIN)/mpiexec -hosts 127.0.0.1 -n $(or $(RANKS),2) $(BIN)/python -m benchmarks.sharded

@@ -1,0 +1,46 @@
+"""The README's chart of headline ratios."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+TABLES = "26 x {}[200000, 64], "
+HEADLINES = {
+    "1x20 float32[2000, 64]": "one bag of 20 rows",
+    "2048x40 float32[2000, 64]": "2,048 bags, float32, in cache",
+    "2048x40 int8[2000, 64]": "2,048 bags, int8, in cache",
+    "2048x40 int4[2000, 64]": "2,048 bags, int4, in cache",
+    "2048x40 float32[2000000, 64]": "2,048 bags, float32, 2M rows",
+    "2048x40 int4[2000000, 64]": "2,048 bags, int4, 2M rows",
+    "2048x40 float32[2000000, 64] max": "2,048 bags, max, 2M rows",
+    TABLES.format("int8") + "bags of 8, batch 1": "26 tables, batch 1",
+    TABLES.format("int8") + "bags of 8, batch 1024": "26 tables, batch 1,024",
+    TABLES.format("float32")
+    + "batch 1024, forward and row-wise Adagrad": "26 tables, training step",
+    "DLRM, 26 int8 tables, batch 1": "whole DLRM, batch 1",
+    "DLRM, 26 int8 tables, batch 512": "whole DLRM, batch 512",
+}
+
+
+def draw(suites: Mapping[str, Sequence[Mapping[str, Any]]], cpu: str, path: Path) -> bool:
+    """Draw the one-thread ratios. False, and no file, if the run lacked one of them."""
+    ratios = {
+        r["name"]: r["ratio"] for rows in suites.values() for r in rows if r.get("threads") == 1
+    }
+    if not HEADLINES.keys() <= ratios.keys():
+        return False
+    values = [ratios[name] for name in HEADLINES]
+    figure = Figure(figsize=(7.2, 3.8), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(list(HEADLINES.values()), values, color="#2b6cb0")
+    axes.bar_label(bars, [f"{value:.1f}x" for value in values], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel(f"Times as fast as PyTorch with FBGEMM (one thread, {cpu})")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "dispatch"}):
+        figure.savefig(path, metadata={"Date": None})
+    return True

@@ -1,0 +1,13 @@
+# `make test-docs` runs the code in the docs. `make op-table` rewrites the README's table of ops,
+# or with ARGS=--check compares it with the registry.
+
+CI_TARGETS += test-docs
+
+.PHONY: op-table test-docs
+test-docs: install $(STAMPS)/extra-test $(STAMPS)/opencl $(STAMPS)/mpi
+	$(BIN)/python -m pytest tests/docs_checks.py
+
+op-table: install $(STAMPS)/opencl cuda-stand-in $(FOREIGN_BACKEND:%=cross-install-%)
+	$(BIN)/python tools/op_table.py $(ARGS) $(CPU_BACKEND) opencl
+	$(call plugin_python,$(FOREIGN_BACKEND)) tools/op_table.py $(ARGS) $(FOREIGN_BACKEND)
+	$(ON_STAND_IN) DISPATCH_DISABLE=opencl $(BIN)/python tools/op_table.py $(ARGS) cuda_stand_in
