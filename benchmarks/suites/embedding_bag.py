@@ -85,7 +85,9 @@ def contest(shape: Shape, threads: int) -> Contest:
     return Contest(
         ours=[_ours(shape, table, indices, offsets[:-1], weights) for indices in batches],
         peers=peers,
-        agree=_first(close(2e-3 if shape.dtype == "float16" else 1e-5)),  # PyTorch returns float16.
+        agree=_first(
+            close(2e-3 if shape.dtype == "float16" else 3e-7 * shape.length + 1e-6)
+        ),  # PyTorch returns float16.
         limit=[touch_rows([table.data], indices) for indices in batches]
         if is_memory_bound
         else None,

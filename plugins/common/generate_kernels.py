@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Each in the order of its C++ enum. One file is written per storage, to compile in parallel.
-STORAGES = ("F32", "F16", "BF16", "U8F32", "U8F16", "U8Split", "U4", "U2")
+BITS = {"F32": 32, "F16": 16, "BF16": 16, "U8F32": 8, "U8F16": 8, "U8Split": 8, "U4": 4, "U2": 2}
+STORAGES = tuple(BITS)
 INDEX_TYPES = ("int32", "int64")
 REDUCTIONS = ("sum", "weighted", "max")
 VECTORS_PER_LINE = {"F32": 2, "F16": 4, "BF16": 4}
@@ -46,7 +47,11 @@ class Family(NamedTuple):
     def definition(self) -> Iterator[str]:
         yield f"static_assert(simd::Decoder<Storage::k{self.storage}>::kRun == {self.run});"
         yield f"extern const TileFamily {self.name} = {{"
-        yield f"    {self.max_vectors}, {self.kernel(1, 'Short')},"
+        yield f"    {self.max_vectors}, {{"
+        for size in (1, 2, 4, 8, 16):
+            fits = BITS[self.storage] // 8 <= size < BITS[self.storage]
+            yield f"     {self.kernel(size, 'Short') if fits else 'nullptr'},"
+        yield "    },"
         for edge in ("Line", "Whole", "Overlap"):
             yield "    {nullptr,"
             yield from (f"     {self.kernel(n, edge)}," for n in range(1, self.max_vectors + 1))

@@ -13,6 +13,9 @@ namespace {
 // Wide rows take several passes. Few look-ups at a time, so that a row's parts are read together.
 constexpr int64_t kLookupsPerPass = 32;
 constexpr int64_t kBagsPerBlock = 256;
+constexpr int kBagsAhead = 3;
+
+int floor_log2(int64_t value) { return 63 - __builtin_clzll(value); }
 
 // Runs the tile kernels that cover a row.
 class Tiling {
@@ -39,10 +42,13 @@ class Tiling {
   }
 
  private:
-  // Passes of about equal width, in whole runs of the decoder.
+  // Passes of about equal width, in whole runs of the decoder and, where rows start on cache
+  // lines, in whole lines.
   int64_t vectors_per_pass(int64_t vectors) const {
     int run = 1;
     with_storage(rows_.storage, [&](auto storage) { run = simd::Decoder<storage()>::kRun; });
+    if (!is_quantized(rows_.storage) && rows_.stride % kCacheLine == 0)
+      run = kCacheLine / vector_bytes(rows_.storage);
     const int64_t widest = family_.max_vectors / run * run;
     return round_up(ceil_div(vectors, ceil_div(vectors, widest)), run);
   }
@@ -51,7 +57,12 @@ class Tiling {
                 Output<float> out) const {
     const int64_t column = start * kLanes, offset = start * vector_bytes(rows_.storage);
     const int64_t end = std::min(rows_.dim, column + vectors * kLanes);
-    Tile tile{rows_, LastVector(rows_.storage, end), pooling_.prefetch,
+    // A whole vector, or for a shorter row the largest power of two of its bytes.
+    const int piece = 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end),
+                                                        vector_bytes(rows_.storage)));
+    // The hardware follows adjacent rows of the result, but not the rows of a column slice.
+    const int output_ahead = pooling_.prefetch && out.stride > rows_.dim ? kBagsAhead : 0;
+    Tile tile{rows_, LastVector(rows_.storage, end, piece), pooling_.prefetch, output_ahead,
               pooling_.mode == Mode::kMean};
     tile.rows.values += offset;
     tile.last.offset -= offset;
@@ -61,7 +72,8 @@ class Tiling {
   }
 
   TileKernel kernel_for(const Tile& tile, int64_t vectors, bool is_whole) const {
-    if (tile.last.bytes < vector_bytes(rows_.storage)) return family_.short_row;
+    if (tile.last.bytes < vector_bytes(rows_.storage))
+      return family_.short_rows[floor_log2(tile.last.bytes)];
     if (!is_whole) return family_.overlap[vectors];
     const bool starts_on_lines =
         (reinterpret_cast<uintptr_t>(tile.rows.values) | rows_.stride) % kCacheLine == 0;

@@ -9,7 +9,8 @@ enum class Reduce { kSum, kWeighted, kMax };
 constexpr int kReduceCount = 3;
 
 // How a tile ends: on a cache line in every row, on a whole vector, on one that may overlap its
-// neighbour, or within a row's only vector.
+// neighbour, or before a row's first vector does. Such a short row is read as two pieces of a
+// constant size, from its start and from its end.
 enum class Edge { kLine, kWhole, kOverlap, kShort };
 
 struct Bags {
@@ -26,9 +27,10 @@ struct Bags {
 };
 
 struct Tile {
-  Rows rows;        // Narrowed to the tile's columns.
-  LastVector last;  // From the tile's first column. It may lie in the previous tile.
-  int prefetch;     // How many look-ups ahead; 0 for none.
+  Rows rows;         // Narrowed to the tile's columns.
+  LastVector last;   // From the tile's first column. It may lie in the previous tile.
+  int prefetch;      // How many look-ups ahead; 0 for none.
+  int output_ahead;  // How many bags ahead to fetch the result's row; 0 for none.
   bool mean;
 };
 
@@ -41,7 +43,7 @@ constexpr int kMaxTileVectors = 24;
 // One storage, index type and reduction at each width. generate_kernels.py writes these.
 struct TileFamily {
   int max_vectors;
-  TileKernel short_row;
+  TileKernel short_rows[5];  // For pieces of 1, 2, 4, 8 and 16 bytes.
   TileKernel line[kMaxTileVectors + 1];
   TileKernel whole[kMaxTileVectors + 1];
   TileKernel overlap[kMaxTileVectors + 1];

@@ -11,12 +11,14 @@ namespace dispatch {
 
 // The running result of one bag. Rows are taken in order, one lane to a column, so no tiling,
 // prefetch distance or thread count can change a bit.
-template <Storage S, Reduce R, int Vectors, Edge E>
+template <Storage S, Reduce R, int Size, Edge E>
 class BagAccumulator {
+  static constexpr int kVectors = E == Edge::kShort ? 2 : Size;
+
  public:
   DISPATCH_INLINE BagAccumulator() {
     const float start = R == Reduce::kMax ? -std::numeric_limits<float>::infinity() : 0.0f;
-    unroll<Vectors>([&](auto position) DISPATCH_LAMBDA { lanes_[position] = simd::splat(start); });
+    unroll<kVectors>([&](auto position) DISPATCH_LAMBDA { lanes_[position] = simd::splat(start); });
   }
 
   DISPATCH_INLINE void add(const uint8_t* row, const uint8_t* params, float weight,
@@ -41,9 +43,12 @@ class BagAccumulator {
       }
     };
     decode_vectors<S, kAdjacent>(row, take);
-    constexpr std::integral_constant<int, Vectors - 1> kLast;
+    constexpr std::integral_constant<int, kVectors - 1> kLast;
     if constexpr (E == Edge::kOverlap) take(kLast, simd::Decoder<S>::one(row + last.offset));
-    if constexpr (E == Edge::kShort) take(kLast, simd::Decoder<S>::partial(row, last.bytes));
+    if constexpr (E == Edge::kShort) {
+      take(std::integral_constant<int, 0>{}, simd::Decoder<S>::partial(row, Size));
+      take(kLast, simd::Decoder<S>::partial(row + last.offset, Size));
+    }
   }
 
   DISPATCH_INLINE void store(float* out, int64_t count, bool mean, const LastVector& last) {
@@ -62,33 +67,41 @@ class BagAccumulator {
     unroll<kAdjacent>([&](auto position) DISPATCH_LAMBDA {
       simd::store(out + position * kLanes, in_lane_order<S, kAdjacent>(position, lanes_[position]));
     });
-    if constexpr (E > Edge::kWhole) store_lanes(out + last.column, lanes_[Vectors - 1], last.lanes);
+    if constexpr (E > Edge::kWhole) {
+      // Only codes smaller than a byte can end part of the way through the last piece.
+      const int lanes = bits_of(S) < 8 ? last.lanes : kPieceLanes;
+      if constexpr (E == Edge::kShort)
+        store_lanes(out, lanes_[0], last.offset ? kPieceLanes : lanes);
+      store_lanes(out + last.column, lanes_[kVectors - 1], lanes);
+    }
   }
 
  private:
-  static constexpr int kAdjacent = E <= Edge::kWhole ? Vectors : Vectors - 1;
+  static constexpr int kAdjacent = E == Edge::kShort ? 0 : E == Edge::kOverlap ? Size - 1 : Size;
+  static constexpr int kPieceLanes = E == Edge::kShort ? Size * 8 / bits_of(S) : kLanes;
 
   template <class Change>
   DISPATCH_INLINE void update(Change change) {
-    unroll<Vectors>([&](auto position)
-                        DISPATCH_LAMBDA { lanes_[position] = change(lanes_[position]); });
+    unroll<kVectors>([&](auto position)
+                         DISPATCH_LAMBDA { lanes_[position] = change(lanes_[position]); });
   }
 
-  simd::Floats lanes_[Vectors];
+  simd::Floats lanes_[kVectors];
   simd::Affine<S> biases_{};
 };
 
-template <Storage S, int Vectors, Edge E>
+template <Storage S, int Size, Edge E>
 DISPATCH_INLINE void prefetch_tile(const Rows& rows, uint64_t index, int64_t last_byte) {
   const uintptr_t start = opaque(reinterpret_cast<uintptr_t>(rows.values) + index * rows.stride);
-  unroll<ceil_div(Vectors * vector_bytes(S), kCacheLine)>(
+  unroll<E == Edge::kShort ? 1 : ceil_div(Size * vector_bytes(S), kCacheLine)>(
       [&](int line) DISPATCH_LAMBDA { prefetch(start + line * kCacheLine); });
   if constexpr (E != Edge::kLine) prefetch(start + last_byte);
   if constexpr (is_quantized(S))
     prefetch(start + params_offset<S>(rows, index) + param_bytes(S) - 1);
 }
 
-template <Storage S, class Index, Reduce R, int Vectors, Edge E>
+// `Size` counts vectors, or for a short row the bytes in each of its two pieces.
+template <Storage S, class Index, Reduce R, int Size, Edge E>
 bool pool_tile(const Tile& tile, const Bags& bags, int64_t first, int64_t last, Output<float> out) {
   // Copies, since a store to `out` could alias the originals as far as the compiler knows.
   const Rows rows = tile.rows;
@@ -98,20 +111,28 @@ bool pool_tile(const Tile& tile, const Bags& bags, int64_t first, int64_t last, 
   const void* const later_indices = reinterpret_cast<const void*>(
       reinterpret_cast<uintptr_t>(indices) + tile.prefetch * sizeof(Index));
   const int64_t prefetch_end = tile.prefetch ? bags.indices.count - tile.prefetch : 0;
-  const int64_t last_byte = E <= Edge::kWhole ? Vectors * vector_bytes(S) - 1
-                                              : last_vector.offset + last_vector.bytes - 1;
+  const int64_t last_byte =
+      E <= Edge::kWhole ? Size * vector_bytes(S) - 1 : last_vector.offset + last_vector.bytes - 1;
+  const Bags own = bags;
+  const bool mean = tile.mean;
+  const int64_t output_ahead = tile.output_ahead * out.stride * 4;
 
-  int64_t begin = bags.edge(first);
+  int64_t begin = own.edge(first);
+  if (!own.holds(begin, begin)) return false;
   for (int64_t bag = first; bag < last; ++bag) {
-    const int64_t end = bags.edge(bag + 1);
-    if (unlikely(!bags.holds(begin, end))) return false;
-    BagAccumulator<S, R, Vectors, E> accumulator;
+    const int64_t end = own.edge(bag + 1);
+    if (unlikely(end < begin || end > own.indices.count)) return false;
+    if (E != Edge::kShort && output_ahead) {
+      const uintptr_t later = reinterpret_cast<uintptr_t>(out.data) + output_ahead;
+      unroll<Size / 2 + 1>([&](int line) DISPATCH_LAMBDA { prefetch(later + line * kCacheLine); });
+    }
+    BagAccumulator<S, R, Size, E> accumulator;
     // `opaque` keeps GCC to one counter, and from indexed loads, which cost Intel cores more.
     for (int64_t position = begin; position < end; position = opaque(position + 1)) {
       const int64_t index = read_once<Index>(indices, position);
       if (unlikely(static_cast<uint64_t>(index) >= static_cast<uint64_t>(rows.count))) return false;
       if (__builtin_expect(position < prefetch_end, 1)) {
-        prefetch_tile<S, Vectors, E>(rows, read_once<Index>(later_indices, position), last_byte);
+        prefetch_tile<S, Size, E>(rows, read_once<Index>(later_indices, position), last_byte);
       }
       const uint8_t* row = opaque(rows.values + index * rows.stride);
       const auto* params = reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(row) +
@@ -119,7 +140,8 @@ bool pool_tile(const Tile& tile, const Bags& bags, int64_t first, int64_t last, 
       accumulator.add(row, params, R == Reduce::kWeighted ? read<float>(weights + 4 * position) : 1,
                       last_vector);
     }
-    accumulator.store(out.row(bag - first), end - begin, tile.mean, last_vector);
+    accumulator.store(out.data, end - begin, mean, last_vector);
+    out.data += out.stride;
     begin = end;
   }
   return true;

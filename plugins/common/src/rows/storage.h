@@ -37,9 +37,14 @@ struct LastVector {
   int lanes;  // How many of its values exist.
   int bytes;  // Fewer than a vector's only if the whole row is that short.
 
-  constexpr LastVector(Storage storage, int64_t dim) : offset(0), column(0), lanes(0), bytes(0) {
+  constexpr LastVector(Storage storage, int64_t dim)
+      : LastVector(storage, dim, vector_bytes(storage)) {}
+
+  // The last piece of at most `size` bytes.
+  constexpr LastVector(Storage storage, int64_t dim, int size)
+      : offset(0), column(0), lanes(0), bytes(0) {
     const int64_t total = value_bytes(storage, dim);
-    bytes = static_cast<int>(total < vector_bytes(storage) ? total : vector_bytes(storage));
+    bytes = static_cast<int>(total < size ? total : size);
     offset = total - bytes;
     column = offset * 8 >> __builtin_ctz(bits_of(storage));
     lanes = static_cast<int>(dim - column);
