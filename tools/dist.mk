@@ -9,6 +9,8 @@ DIST_CROSS := $(foreach plugin,$(FOREIGN_BACKEND),$(if $(shell command -v apt-ge
 DIST_CPU := $(CPU_BACKEND) $(DIST_CROSS)
 IS_LINUX := $(filter Linux,$(shell uname -s))
 
+CI_TARGETS += ci-dist
+
 .PHONY: ci-dist dist test-dist
 dist: $(STAMPS)/extra-dist $(STAMPS)/extra-build $(DIST_NEEDS) \
 		$(foreach plugin,$(DIST_CROSS),$(call sysroot,$(plugin))/unpacked)
@@ -25,6 +27,7 @@ test-dist: $(STAMPS)/extra-test
 ci-dist: dist $(STAMPS)/extra-test
 	$(MAKE) $(SIDE_BY_SIDE) WHEELS=dist test-dist $(sort test-neon $(FOREIGN_BACKEND:%=test-%)) \
 		estimate-neon
+	$(MAKE) WHEELS=dist ARGS=--check op-table
 
 dist-sdist-%:
 	$(BIN)/python -m build --quiet --sdist --outdir dist $(if $(filter kernels,$*),.,plugins/$*)

@@ -1,15 +1,7 @@
-// Stored values to floats. Quantized codes come out unscaled.
-//
-//   Decoder<S>::one(p)             8 values
-//   Decoder<S>::partial(p, bytes)  fewer, reading only those bytes; the other lanes are 0
-//   Decoder<S>::run(p, use)        use(i, vector) for kRun vectors, cheaper than one by one
-//   Decoder<S>::in_lane_order(v)   sorts the lanes of a run's vector
-//   Decoder<S>::accumulate(s, v)   s + v, for float storages
-//   Affine<S>                      a row's scale and bias
+// Stored values to floats, as rows/decoder.h describes.
 #pragma once
 
-#include "rows/storage.h"
-#include "simd.h"
+#include "rows/decoder.h"
 
 namespace dispatch::simd {
 
@@ -31,21 +23,6 @@ DISPATCH_INLINE Ints widen_bytes(Ints bytes, int first) {
       _mm_setr_epi32(kZeros + first, kZeros + first + 1, kZeros + first + 2, kZeros + first + 3);
   return _mm256_shuffle_epi8(bytes, _mm256_set_m128i(picks, picks));
 }
-
-template <Storage S>
-struct Decoder;
-
-template <Storage S>
-struct OneByOne {
-  static constexpr int kRun = 1;
-
-  template <class Use>
-  static DISPATCH_INLINE void run(const uint8_t* source, Use use) {
-    use(std::integral_constant<int, 0>{}, Decoder<S>::one(source));
-  }
-  static DISPATCH_INLINE Floats in_lane_order(Floats vector) { return vector; }
-  static DISPATCH_INLINE Floats accumulate(Floats sum, Floats next) { return add(sum, next); }
-};
 
 template <>
 struct Decoder<Storage::kF32> : OneByOne<Storage::kF32> {

@@ -1,18 +1,10 @@
-// Stored values to floats. Quantized codes come out unscaled.
-//
-//   Decoder<S>::one(p)             8 values
-//   Decoder<S>::partial(p, bytes)  fewer, reading only those bytes; the other lanes are 0
-//   Decoder<S>::run(p, use)        use(i, vector) for kRun vectors, cheaper than one by one
-//   Decoder<S>::in_lane_order(v)   sorts the lanes of a run's vector
-//   Decoder<S>::accumulate(s, v)   s + v, for float storages
-//   Affine<S>                      a row's scale and bias
+// Stored values to floats, as rows/decoder.h describes.
 //
 // Codes avoid ucvtf where they can: on Neoverse it runs at a quarter of the rate of an add or a
 // zip. Two-register tbl would save a step, but GCC 12 spills accumulators to form the pairs.
 #pragma once
 
-#include "rows/storage.h"
-#include "simd.h"
+#include "rows/decoder.h"
 
 namespace dispatch::simd {
 
@@ -41,21 +33,6 @@ DISPATCH_INLINE Floats widen_bytes(uint8x16_t bytes) {
   const uint16x8_t codes = vreinterpretq_u16_u8(vzip1q_u8(bytes, vdupq_n_u8(0)));
   return sub(join_halves(codes, vdupq_n_u16(0x4B00)), splat(0x1p23f));
 }
-
-template <Storage S>
-struct Decoder;
-
-template <Storage S>
-struct OneByOne {
-  static constexpr int kRun = 1;
-
-  template <class Use>
-  static DISPATCH_INLINE void run(const uint8_t* source, Use use) {
-    use(std::integral_constant<int, 0>{}, Decoder<S>::one(source));
-  }
-  static DISPATCH_INLINE Floats in_lane_order(Floats vector) { return vector; }
-  static DISPATCH_INLINE Floats accumulate(Floats sum, Floats next) { return add(sum, next); }
-};
 
 template <>
 struct Decoder<Storage::kF32> : OneByOne<Storage::kF32> {
