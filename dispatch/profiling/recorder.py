@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import threading
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -21,7 +22,6 @@ from ..runtime.errors import InvalidInput
 from ..runtime.kernel import Runner
 from ..runtime.outputs import checked_output, kernel_can_fill
 from ..runtime.routes import Binding, Route, intercept, plain_run
-from ..runtime.selection import logger
 from ..runtime.spec import Arguments, Operands, Work
 from ..tuning.sketches import Sketch, sketch_call
 from .forms import Form, form_of, takers
@@ -98,7 +98,9 @@ class Log:
                 self._sampled.add(binding)
                 tally.sample = sketch_call(route.prepare, Arguments(*args, **kwargs))
         except Exception:  # The call has succeeded, and its result must not be lost to this.
-            logger.debug("a call of %s cannot be described", binding.spec.name, exc_info=True)
+            logging.getLogger("dispatch").debug(
+                "a call of %s cannot be described", binding.spec.name, exc_info=True
+            )
         return tally
 
     def add_marks(self, tally: Tally, start: int, device: Device, *marks: Any) -> None:

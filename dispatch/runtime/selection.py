@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import logging
 import math
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,8 +21,6 @@ from .spec import OpSpec
 from .store import Entry
 
 TURNED_OFF = "turned off by the `disable` setting"
-
-logger = logging.getLogger("dispatch")
 
 
 class Candidate(NamedTuple):
@@ -126,7 +124,9 @@ def resolve(spec: OpSpec, signature: Signature, settings: Settings) -> tuple[Off
         candidates=(*map(outcome, offers), *refusals),
         tuned=way is not None,
     )
-    logger.debug("%s", choice)
+    # Nobody listens unless logging is imported, and importing it would slow the first call.
+    if logging := sys.modules.get("logging"):
+        logging.getLogger("dispatch").debug("%s", choice)
     return winner, launch, choice
 
 

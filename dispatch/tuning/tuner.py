@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import numbers
 import statistics
@@ -14,7 +15,7 @@ from ..runtime.fingerprints import build_of, machine, signature_key
 from ..runtime.kernel import Launch
 from ..runtime.policy import current_policy
 from ..runtime.routes import forget_choices
-from ..runtime.selection import gather, logger, resolve
+from ..runtime.selection import gather, resolve
 from ..runtime.settings import Settings
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Arguments
@@ -48,7 +49,9 @@ def tune_call(
     contenders = _contenders(trial.signature, entrants, timed)
     for contender in contenders.values():
         if contender.fault.startswith(("wrong", "failed")):
-            logger.warning("%s is left out of %s: %s", contender, op, contender.fault)
+            logging.getLogger("dispatch").warning(
+                "%s is left out of %s: %s", contender, op, contender.fault
+            )
     if all(entrant.fault for entrant in entrants):
         raise BackendError(f"no kernel ran {op} correctly; {contenders[holder]}: {holder.fault}")
     after, saved = None, False
