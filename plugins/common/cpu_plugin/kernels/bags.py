@@ -23,7 +23,7 @@ def prefetch_configs(dtype: str, dim: int, table_bytes: int) -> list[Config]:
     if table_bytes < FIRST_CACHE_BYTES:
         default = 0
     elif table_bytes < SHARED_CACHE_BYTES:
-        default = 16 if size <= 256 else 8
+        default = 16
     elif size <= 32:
         default = 64
     else:

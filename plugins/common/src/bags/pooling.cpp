@@ -10,8 +10,11 @@
 namespace dispatch {
 namespace {
 
-// Wide rows take several passes. Few look-ups at a time, so that a row's parts are read together.
+// Wide rows take several passes. From memory they go a few look-ups at a time, so that a row's
+// parts are read together. A cached table takes long passes, whose columns may fit a nearer cache.
 constexpr int64_t kLookupsPerPass = 32;
+constexpr int64_t kCachedBagsPerPass = 2048;
+constexpr double kCachedBytes = 4 << 20;
 constexpr int64_t kBagsPerBlock = 256;
 constexpr int kBagsAhead = 3;
 
@@ -33,8 +36,11 @@ class Tiling {
     const int64_t vectors = ceil_div(rows_.dim, kLanes);
     if (vectors <= family_.max_vectors) return run_tile(0, vectors, first, last, out);
     const int64_t step = vectors_per_pass(vectors);
+    const bool is_cached =
+        1.0 * rows_.count * value_bytes(rows_.storage, rows_.dim) <= kCachedBytes;
     for (int64_t bag = first, end; bag < last; bag = end) {
-      end = block_end(bags_, bag, last, kLookupsPerPass);
+      end = is_cached ? std::min(last, bag + kCachedBagsPerPass)
+                      : block_end(bags_, bag, last, kLookupsPerPass);
       for (int64_t start = 0; start < vectors; start += step) {
         run_tile(start, std::min(step, vectors - start), bag, end, out.from(bag - first));
       }
@@ -158,7 +164,6 @@ std::vector<int64_t> split_by_lookups(const Bags& bags, int64_t count, int64_t p
 }
 
 double pooling_nanoseconds(const Rows& rows, int64_t lookups, int64_t bags, int64_t other_bytes) {
-  constexpr double kCachedBytes = 4 << 20;
   const double bytes = static_cast<double>(value_bytes(rows.storage, rows.dim));
   const double miss = bytes * rows.count + other_bytes > kCachedBytes ? 8 + bytes / 16 : 0;
   const double row = 1 + 0.04 * rows.dim;
