@@ -1,13 +1,15 @@
 // The limit of a memory-bound kernel: read one byte of each cache line that it needs.
 #include <stdint.h>
 
-enum { kLine = 64, kRowsAhead = 24, kBytesAhead = 4096 };
+enum { kLine = 64, kMostRowsAhead = 48, kBytesAhead = 4096 };
 
 uint64_t touch_rows(const uint8_t* const* rows, int64_t count, int64_t row_bytes) {
+  const int64_t fitting = 2 + kBytesAhead / row_bytes;
+  const int64_t ahead = fitting < kMostRowsAhead ? fitting : kMostRowsAhead;
   uint64_t sum = 0;
-  for (int64_t position = -kRowsAhead; position < count; ++position) {
-    if (position + kRowsAhead < count) {
-      const uint8_t* later = rows[position + kRowsAhead];
+  for (int64_t position = -ahead; position < count; ++position) {
+    if (position + ahead < count) {
+      const uint8_t* later = rows[position + ahead];
       for (int64_t offset = 0; offset < row_bytes; offset += kLine)
         __builtin_prefetch(later + offset);
       if (((uintptr_t)later | row_bytes) % kLine) __builtin_prefetch(later + row_bytes - 1);
