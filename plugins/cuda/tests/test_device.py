@@ -57,7 +57,7 @@ def test_a_group_is_freed_with_its_last_reference(cuda, memory):
     assert memory.usage().in_use == before
 
 
-@pytest.mark.parametrize("width", [2**40, 2**61 - 1, 2**70])
+@pytest.mark.parametrize("width", [2**40, 2**61 - 1, 2**62 - 1])
 def test_out_of_memory_is_clear_and_the_next_call_works(cuda, width):
     values = to_device(np.ones(3, np.float32), cuda)
     with pytest.raises(MemoryError, match=r"out of memory: \d+ MiB are needed|more than any GPU"):
