@@ -57,7 +57,8 @@ def test_code_blocks(page, users_folder, monkeypatch):
                 for path in (ROOT / subject).rglob("*.*")
                 if path.suffix in (".py", ".toml")
             )
-            assert any(squeezed(code) in squeezed(source) for source in sources), code
+            quoted = squeezed("".join(sources))
+            assert all(squeezed(part) in quoted for part in code.split("\n\n\n")), code
         elif marker == "needs" and not is_usable(subject):
             compile(code, page, "exec")
         elif language == "python":

@@ -16,7 +16,6 @@ constexpr int64_t kLookupsPerPass = 32;
 constexpr int64_t kCachedBagsPerPass = 2048;
 constexpr double kCachedBytes = 4 << 20;
 constexpr int64_t kBagsPerBlock = 256;
-constexpr int kBagsAhead = 3;
 
 int floor_log2(int64_t value) { return 63 - __builtin_clzll(value); }
 
@@ -66,9 +65,7 @@ class Tiling {
     // A whole vector, or for a shorter row the largest power of two of its bytes.
     const int piece = 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end),
                                                         vector_bytes(rows_.storage)));
-    // The hardware follows adjacent rows of the result, but not the rows of a column slice.
-    const int output_ahead = pooling_.prefetch && out.stride > rows_.dim ? kBagsAhead : 0;
-    Tile tile{rows_, LastVector(rows_.storage, end, piece), pooling_.prefetch, output_ahead,
+    Tile tile{rows_, LastVector(rows_.storage, end, piece), pooling_.prefetch,
               pooling_.mode == Mode::kMean};
     tile.rows.values += offset;
     tile.last.offset -= offset;

@@ -27,10 +27,9 @@ struct Bags {
 };
 
 struct Tile {
-  Rows rows;         // Narrowed to the tile's columns.
-  LastVector last;   // From the tile's first column. It may lie in the previous tile.
-  int prefetch;      // How many look-ups ahead; 0 for none.
-  int output_ahead;  // How many bags ahead to fetch the result's row; 0 for none.
+  Rows rows;        // Narrowed to the tile's columns.
+  LastVector last;  // From the tile's first column. It may lie in the previous tile.
+  int prefetch;     // How many look-ups ahead; 0 for none.
   bool mean;
 };
 

@@ -115,17 +115,12 @@ bool pool_tile(const Tile& tile, const Bags& bags, int64_t first, int64_t last, 
       E <= Edge::kWhole ? Size * vector_bytes(S) - 1 : last_vector.offset + last_vector.bytes - 1;
   const Bags own = bags;
   const bool mean = tile.mean;
-  const int64_t output_ahead = tile.output_ahead * out.stride * 4;
 
   int64_t begin = own.edge(first);
   if (!own.holds(begin, begin)) return false;
   for (int64_t bag = first; bag < last; ++bag) {
     const int64_t end = own.edge(bag + 1);
     if (unlikely(end < begin || end > own.indices.count)) return false;
-    if (E != Edge::kShort && output_ahead) {
-      const uintptr_t later = reinterpret_cast<uintptr_t>(out.data) + output_ahead;
-      unroll<Size / 2 + 1>([&](int line) DISPATCH_LAMBDA { prefetch(later + line * kCacheLine); });
-    }
     BagAccumulator<S, R, Size, E> accumulator;
     // `opaque` keeps GCC to one counter, and from indexed loads, which cost Intel cores more.
     for (int64_t position = begin; position < end; position = opaque(position + 1)) {
