@@ -140,7 +140,7 @@ def test_the_cache_is_bounded(rivals, monkeypatch):
     monkeypatch.setattr(routes, "MAX_CACHED_KEYS", 8)
     for dim in range(1, 30):
         assert dispatch.call("embedding_bag", np.ones((4, dim), "f"), IDS, STARTS).shape == (1, dim)
-    assert len(policy.current_policy().route("embedding_bag")._bindings) <= 8
+    assert len(policy.current_policy().route("embedding_bag").bindings) <= 8
 
 
 def test_a_plan_keeps_its_policy(rivals):

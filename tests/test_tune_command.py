@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 
 import numpy as np
@@ -53,7 +54,10 @@ def test_tune_show_and_clear(add_plugin):
     assert stored() == []
 
 
-def test_an_interruption_keeps_what_is_finished(add_plugin):
+def test_an_interruption_keeps_what_is_finished(add_plugin, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     interrupt = "2 * x if x.size < 1000 else __import__('signal').raise_signal(2)"
     add_plugin("quick", sleepy.kernel(0, result=interrupt))
     report = json.loads(tune("double", "--json", status=130))

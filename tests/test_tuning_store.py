@@ -73,7 +73,8 @@ def test_eight_processes_lose_no_entry(path):
 
 def test_a_writer_killed_while_it_holds_the_lock_damages_nothing(path):
     script = (
-        WRITER + "add('kept')\nimport os\nos.fsync = lambda _: os.kill(os.getpid(), 9)\nadd('lost')"
+        WRITER
+        + "add('kept')\nimport os\nos.replace = lambda *_: os.kill(os.getpid(), 9)\nadd('lost')"
     )
     support.run("-c", script, path.parent, status=-signal.SIGKILL)
     assert list(path.parent.glob(".*.partial"))
