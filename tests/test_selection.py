@@ -1,8 +1,10 @@
 """Choosing kernels: plugins, policies, plans and the cache."""
 
 import asyncio
+import importlib.metadata
 import inspect
 import logging
+import shutil
 import sys
 import threading
 
@@ -11,7 +13,8 @@ import pytest
 
 import dispatch
 import support
-from dispatch.runtime import policy, routes
+from dispatch.runtime import policy, registry, routes
+from dispatch.runtime.entry_points import entry_points
 from support import W
 
 # Its result is the number that names it, so a test sees which kernel really ran.
@@ -264,6 +267,22 @@ def test_damaged_metadata_hides_no_other_plugin(add_plugin, tmp_path):
     (tmp_path / "site/plugin_damaged-1.2.dist-info/entry_points.txt").write_text("[dispatch]\n???")
     with pytest.warns(dispatch.PluginWarning, match="plugin_damaged"):
         assert first() == -1
+
+
+def test_a_plugin_in_a_zip_file_is_found(add_plugin, tmp_path, monkeypatch):
+    (tmp_path / "packed").mkdir()
+    support.write_plugin(tmp_path / "packed", "zipped", MARKED.format(mark=-3, cost=0))
+    monkeypatch.syspath_prepend(shutil.make_archive(tmp_path / "app", "zip", tmp_path / "packed"))
+    assert first() == -3
+    assert registry.installed()["zipped"].version() == "1.2"
+
+
+def test_entry_points_are_those_that_importlib_finds():
+    ours = {entry[:2] for entry in entry_points("console_scripts")}
+    assert ours == {
+        (e.name, e.value) for e in importlib.metadata.entry_points(group="console_scripts")
+    }
+    assert ("dispatch", "dispatch.cli:main") in ours
 
 
 def test_a_disabled_plugin_is_never_imported(add_plugin, monkeypatch):

@@ -5,15 +5,12 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from .backends import Backend, discovery_lock
-from .errors import BackendError, PluginWarning, UnknownOpError, cause_of, suggestion
+from .entry_points import entry_points
+from .errors import BackendError, PluginWarning, UnknownOpError, suggestion
 from .hooks import PROJECT
 from .spec import OpSpec
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 REFERENCE = "numpy"
 AUTOMATIC = "auto"
@@ -73,35 +70,12 @@ def started(name: str, disabled: Collection[str]) -> Backend:
 @functools.cache
 def _discover() -> dict[str, Backend]:
     backends: dict[str, Backend] = {}
-    for entry in sorted(_entry_points(), key=lambda entry: entry.name):
+    for entry in sorted(entry_points(PROJECT), key=lambda entry: entry.name):
         if entry.name in (REFERENCE, AUTOMATIC) or entry.name in backends:
             _warn(f"the dispatch plugin {entry.value!r} is left out: {entry.name!r} is taken")
         else:
-            backends[entry.name] = Backend(
-                entry.name, entry.load, functools.partial(_version, entry)
-            )
+            backends[entry.name] = Backend(entry.name, entry.load, entry.version)
     return backends
-
-
-def _entry_points() -> list[EntryPoint]:
-    from importlib.metadata import distributions, entry_points
-
-    try:
-        return list(entry_points(group=PROJECT))
-    except Exception:
-        # One package's damaged metadata must not hide the others' plugins.
-        found: dict[tuple[str, str], EntryPoint] = {}
-        for distribution in distributions():
-            try:
-                for entry in distribution.entry_points.select(group=PROJECT):
-                    found.setdefault((entry.name, entry.value), entry)
-            except Exception as error:
-                _warn(f"the entry points of {distribution.name} are damaged ({cause_of(error)})")
-        return list(found.values())
-
-
-def _version(entry: EntryPoint) -> str:
-    return entry.dist.version if entry.dist else ""
 
 
 def _warn(message: str) -> None:
