@@ -110,6 +110,17 @@ def test_a_bad_out_is_refused_before_anything_is_written(backend, tmp_path):
     assert (weights == 1).all()
 
 
+def test_out_may_sit_beside_a_groups_table_but_not_in_it(backend):
+    buffer = np.zeros((4, 6), np.float32)
+    buffer[:, :2] = W
+    arguments = (dispatch.TableGroup([W, buffer[::-1, :2]]), [0, 0], [0, 1, 2])
+    for out in (buffer[:1, :4], buffer[3:, 1:5]):
+        with pytest.raises(ValueError, match="shares memory"):
+            dispatch.ops.table_batched_embedding_bag(*arguments, out=out)
+    dispatch.ops.table_batched_embedding_bag(*arguments, out=buffer[1:2, 2:])
+    assert buffer[1].tolist() == [2, 20, 1, 10, 8, 80]
+
+
 @pytest.mark.parametrize("view", [np.s_[::2], np.s_[:, :256], np.s_[:, ::2], np.s_[::-1, ::-1]])
 def test_a_table_is_never_copied_whole(view):
     table = np.ones((20_000, 512), np.float32)[view]

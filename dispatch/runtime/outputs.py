@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, arrays_in, as_array, is_foreign_array
+from .arrays import Array, arrays_in, as_array, device_of, is_foreign_array
 from .device_api import DeviceArray
 from .errors import BackendError
 from .kernel import Kernel
-from .signature import HOST, Signature
+from .signature import Signature
 from .spec import Operands, OpSpec
 
 
@@ -26,7 +26,7 @@ def checked_output(
         array = as_array(out, "out", copy=False)
     else:
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    device = array.device if isinstance(array, DeviceArray) else HOST
+    device = device_of(array)
     if device != signature.device:
         raise ValueError(f"out is on {device}, but the result is on {signature.device}")
     shape, dtype = spec.result(signature, *operands)
@@ -59,9 +59,10 @@ def check_writable(array: np.ndarray[Any, Any], name: str) -> None:
 
 
 def share_bytes(first: Array, second: Array) -> bool:
-    if isinstance(first, DeviceArray):
-        return isinstance(second, DeviceArray) and first.overlaps(second)
-    return not isinstance(second, DeviceArray) and np.shares_memory(first, second)
+    # Tested as ndarray, since a test against an abstract class costs as much as the rest.
+    if isinstance(first, np.ndarray):
+        return isinstance(second, np.ndarray) and np.shares_memory(first, second)
+    return isinstance(second, DeviceArray) and bool(first.overlaps(second))
 
 
 def kernel_can_fill(kernel: Kernel, out: Array) -> bool:
