@@ -11,13 +11,11 @@ from rich.progress import Progress
 from ..tables.conversion import convert
 from ..tables.formats import TABLE_TYPES
 from ..tables.table import Table
-from .output import console, json_option, print_json
+from .output import console, existing_file, json_option, print_json
 
 
 @click.command()
-@click.argument(
-    "source", metavar="IN", type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.argument("source", metavar="IN", type=existing_file)
 @click.argument("target", metavar="OUT", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--dtype", type=click.Choice(TABLE_TYPES), default="int8", show_default=True)
 @click.option("--tensor", metavar="NAME", help="Which tensor of IN, if it has several matrices.")
