@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import importlib
 import json
-import os
 import pkgutil
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,8 @@ from . import suites
 from .harness import Cost, Outcome, run_row
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
-PEERS_ON_AVX2 = {
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "OPENBLAS_CORETYPE": "Haswell",
-}
+# The others have no peer that picks CPU instructions of its own.
+SUITES_WITHOUT_CPU_PEERS = {"costs", "cuda", "opencl", "profiler", "selection"}
 RACE_COLUMNS = (
     "workload",
     "threads",
@@ -49,24 +44,42 @@ RACE_COLUMNS = (
     "--json", "path", type=click.Path(path_type=Path), help="Also write the figures here."
 )
 @click.option("--chart", type=click.Path(path_type=Path), help="Draw the headline ratios here.")
+@click.pass_obj
 def main(
-    names: tuple[str, ...], pattern: str, threads: int | None, path: Path | None, chart: Path | None
+    held: str | None,
+    names: tuple[str, ...],
+    pattern: str,
+    threads: int | None,
+    path: Path | None,
+    chart: Path | None,
 ) -> None:
-    """Race dispatch against its peers. A ratio is the fastest peer's time over ours."""
+    """Race dispatch against its peers. A ratio is the fastest peer's time over ours.
+
+    On a CPU with AVX-512, a second run holds the peers to AVX2.
+    """
     counts = [threads] if threads else sorted({1, dispatch.get_num_threads()})
-    is_held = PEERS_ON_AVX2.items() <= os.environ.items()
-    click.echo(f"{cpu_name()}; peers {'held to AVX2' if is_held else 'as they come'}")
+    peers = f"peers {held or 'as they come'}"
+    click.echo(f"{cpu_name()}; {peers}")
     with dispatch.using(tuning="off"):
-        figures = {name: _run_suite(name, pattern, counts) for name in names or SUITES}
+        runs = {peers: {name: _run_suite(name, pattern, counts) for name in names or SUITES}}
+    again = [name for name in runs[peers] if name not in SUITES_WITHOUT_CPU_PEERS]
+    if again and not held and cpu_features().get("AVX512F"):
+        runs |= _held_to_avx2([*again, "-k", pattern, *[f"--threads={threads}"] * bool(threads)])
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"cpu": cpu_name(), "suites": figures}, indent=1))
-    if chart and importlib.import_module(".chart", __package__).draw(figures, cpu_name(), chart):
+        path.write_text(json.dumps({"cpu": cpu_name(), "runs": runs}, indent=1))
+    if chart and importlib.import_module(".chart", __package__).draw(runs, cpu_name(), chart):
         click.echo(f"\nDrew {chart}")
-    if cpu_features().get("AVX512F") and not is_held:
-        # The targets apply to this second run. Peers read these variables as they load.
-        command = [sys.executable, "-m", "benchmarks", *sys.argv[1:]]
-        sys.exit(subprocess.run(command, env={**os.environ, **PEERS_ON_AVX2}).returncode)
+
+
+def _held_to_avx2(arguments: list[str]) -> Any:
+    click.echo()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "figures.json")
+        command = [sys.executable, "-m", "benchmarks.avx2_only", *arguments, f"--json={path}"]
+        if status := subprocess.run(command).returncode:
+            sys.exit(status)
+        return json.loads(path.read_text())["runs"]
 
 
 def _run_suite(name: str, pattern: str, counts: list[int]) -> list[dict[str, Any]]:
