@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,22 +13,22 @@ import threadpoolctl
 import dispatch
 from dispatch.tuning.timing import Calls, race
 
-OURS, LIMIT = "dispatch", "limit"
+OURS = "dispatch"
 ROUNDS = 15
 
 
 class Contest(NamedTuple):
     """Each contestant is a list of calls to rotate through. Their first results must agree.
 
-    `limit` is a loop that does only what the hardware must, such as touching the same cache
-    lines. `agree` takes our result and a peer's, and raises if they differ. `rest_seconds` must
-    outlast the spinning of every contestant's idle threads.
+    `limits` are loops that do only what the hardware must, such as touching the same cache
+    lines, and the fastest counts. `agree` takes our result and a peer's, and raises if they
+    differ. `rest_seconds` must outlast the spinning of every contestant's idle threads.
     """
 
     ours: Calls
     peers: Mapping[str, Calls]
     agree: Callable[[Any, Any], None]
-    limit: Calls | None = None
+    limits: Sequence[Calls] = ()
     rest_seconds: float = 0.02
 
 
@@ -84,9 +84,8 @@ def identical(ours: Any, theirs: Any) -> None:
 
 def run_row(row: Row, threads: int) -> Outcome:
     contest = row.make(threads)
-    contestants = {OURS: contest.ours, **contest.peers}
-    if contest.limit:
-        contestants[LIMIT] = contest.limit
+    limits = {f"limit {number}": calls for number, calls in enumerate(contest.limits)}
+    contestants = {OURS: contest.ours, **contest.peers, **limits}
     with on_threads(threads):
         ours = contest.ours[0]()
         for calls in contest.peers.values():
@@ -105,7 +104,7 @@ def run_row(row: Row, threads: int) -> Outcome:
         ratio=timings[peer].median / seconds,
         spread=max(timings[OURS].spread, timings[peer].spread),
         target=row.target if threads == 1 else min(row.target, 1.0),
-        of_limit=timings[LIMIT].median / seconds if contest.limit else None,
+        of_limit=min(timings[name].median for name in limits) / seconds if limits else None,
     )
 
 

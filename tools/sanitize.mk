@@ -34,14 +34,15 @@ sanitize-tests: $(SANITIZED)/built $(STAMPS)/extra-test
 sanitize-pool: $(SANITIZED)/pool_stress
 	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $<
 
-# From a copy whose bag tiles are at most 4 vectors wide. Wider ones unroll the same source, and
+# From a copy whose bag tiles are about 4 vectors wide. Wider ones unroll the same source, and
 # would be most of the build; the kit's guard pages watch them in the ordinary one.
 $(SANITIZED)/built: tools/sanitize.mk $(call files_under,plugins/common plugins/$(CPU_BACKEND)) \
 		| $(STAMPS)/extra-build
 	rm -rf $(SANITIZED)/site $(SANITIZED)/source
 	mkdir -p $(SANITIZED)/source
 	cp -pR plugins/common plugins/$(CPU_BACKEND) $(SANITIZED)/source
-	sed -Ei 's/(sum|weighted|max) = [0-9]+/\1 = 4/g' $(SANITIZED)/source/$(CPU_BACKEND)/tiles.toml
+	sed -Ei 's/(sum|weighted|max) = [0-9]+/\1 = 4/g; s/subnormal = [0-9]+/subnormal = 5/' \
+		$(SANITIZED)/source/$(CPU_BACKEND)/tiles.toml
 	CMAKE_BUILD_PARALLEL_LEVEL=$$(nproc) $(PIP) --no-build-isolation --no-deps \
 		--target $(SANITIZED)/site -Cbuild-dir=$(SANITIZED)/cmake \
 		-Ccmake.build-type=Sanitize -Cinstall.strip=false \

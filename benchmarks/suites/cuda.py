@@ -66,7 +66,7 @@ def contest(dtype: str, dim: int, bags: int, threads: int) -> Contest:
         ours=[_burst(ours)],
         peers={"torch": [_burst(theirs)]},
         agree=lambda result, peer: agree(result, peer.cpu()),
-        limit=[_burst(copies)],
+        limits=[[_burst(copies)]],
     )
 
 

@@ -88,9 +88,7 @@ def contest(shape: Shape, threads: int) -> Contest:
         agree=_first(
             close(2e-3 if shape.dtype == "float16" else 3e-7 * shape.length + 1e-6)
         ),  # PyTorch returns float16.
-        limit=[touch_rows([table.data], indices) for indices in batches]
-        if is_memory_bound
-        else None,
+        limits=touch_rows([table.data], batches) if is_memory_bound else (),
     )
 
 

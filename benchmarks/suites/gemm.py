@@ -65,7 +65,7 @@ def packed(m: int, width: int, threads: int) -> Contest:
             "openblas": [functools.partial(operator.matmul, a, b)],
         },
         agree=close(1e-5),
-        limit=[_fma_peak(m * width * width // threads)],
+        limits=[[_fma_peak(m * width * width // threads)]],
         rest_seconds=REST_SECONDS,
     )
 
@@ -76,7 +76,7 @@ def cubed(side: int, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, "gemm", a, b, backend=CPU_BACKEND)],
         peers={"openblas": [functools.partial(operator.matmul, a, b)]},
         agree=close(1e-5),
-        limit=[_fma_peak(side**3 // threads)],
+        limits=[[_fma_peak(side**3 // threads)]],
         rest_seconds=REST_SECONDS,
     )
 
@@ -91,7 +91,7 @@ def int8(m: int, width: int, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, "gemm_int8", a, signed, 119)],
         peers={"onnxruntime": [_onnx("MatMulInteger", a, constants, np.int32, threads)]},
         agree=identical,
-        limit=[_fma_peak(m * width * width // threads)],
+        limits=[[_fma_peak(m * width * width // threads)]],
         rest_seconds=REST_SECONDS,
     )
 

@@ -32,5 +32,5 @@ def contest(bits: int, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, "quantize_rowwise", x, bits)],
         peers={"torch": [by_torch], "fbgemm": [by_fbgemm]},
         agree=identical,
-        limit=[touch_bytes(x)] if threads == 1 else None,
+        limits=touch_bytes(x) if threads == 1 else (),
     )

@@ -55,7 +55,7 @@ def _inference(bits: int, batch: int, is_bare: bool, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, OP, group, ids, offsets) for ids in batches],
         peers={"fbgemm operator" if is_bare else "fbgemm": peer},
         agree=close(1e-5),
-        limit=[touch_rows(group.arrays(), ids) for ids in batches] if threads == 1 else None,
+        limits=touch_rows(group.arrays(), batches) if threads == 1 else (),
     )
 
 

@@ -17,37 +17,47 @@ STORAGES = tuple(BITS)
 INDEX_TYPES = ("int32", "int64")
 REDUCTIONS = ("sum", "weighted", "max")
 VECTORS_PER_LINE = {"F32": 2, "F16": 4, "BF16": 4}
+CODES = ("converted", "subnormal")
+SUBNORMAL_RUN = 4
 BANNER = "// Written by generate_kernels.py."
+
+Tiles = dict[str, dict[str, int]]
 
 
 class Family(NamedTuple):
-    """The kernels of one storage, index type and reduction, at every width."""
+    """The kernels of one storage, index type, reduction and way to read codes, at every width."""
 
     storage: str
     index_type: str
     reduce: str
+    codes: str
     max_vectors: int
-    run: int
+    decoder_run: int
 
     @property
     def name(self) -> str:
-        return f"bag_{self.storage.lower()}_{self.index_type}_{self.reduce}"
+        return f"bag_{self.storage.lower()}_{self.index_type}_{self.reduce}_{self.codes}"
 
-    def kernel(self, vectors: int, edge: str) -> str:
+    def kernel(self, size: int, edge: str) -> str:
         # Where an edge has nothing to gain, the next more general one stands in for it.
-        if edge == "Line" and vectors % VECTORS_PER_LINE.get(self.storage, vectors + 1):
+        if edge == "Line" and size % VECTORS_PER_LINE.get(self.storage, size + 1):
             edge = "Whole"
-        if edge == "Whole" and (self.run == 1 or vectors % self.run):
+        # Subnormals gain nothing without a whole run.
+        has_run = edge != "Short" and size - (edge == "Overlap") >= SUBNORMAL_RUN
+        codes = self.codes if has_run else "converted"
+        run = SUBNORMAL_RUN if codes == "subnormal" else self.decoder_run
+        if edge == "Whole" and (run == 1 or size % run):
             edge = "Overlap"
         return (
             f"pool_tile<Storage::k{self.storage}, {self.index_type}_t,"
-            f" Reduce::k{self.reduce.title()}, {vectors}, Edge::k{edge}>"
+            f" Reduce::k{self.reduce.title()}, {size}, Edge::k{edge}, Codes::k{codes.title()}>"
         )
 
     def definition(self) -> Iterator[str]:
-        yield f"static_assert(simd::Decoder<Storage::k{self.storage}>::kRun == {self.run});"
+        yield f"static_assert(simd::Decoder<Storage::k{self.storage}>::kRun == {self.decoder_run});"
+        run = SUBNORMAL_RUN if self.codes == "subnormal" else self.decoder_run
         yield f"extern const TileFamily {self.name} = {{"
-        yield f"    {self.max_vectors}, {{"
+        yield f"    {self.max_vectors}, {run}, {{"
         for size in (1, 2, 4, 8, 16):
             fits = BITS[self.storage] // 8 <= size < BITS[self.storage]
             yield f"     {self.kernel(size, 'Short') if fits else 'nullptr'},"
@@ -59,20 +69,21 @@ class Family(NamedTuple):
         yield "};"
 
 
-def families(tiles: dict[str, dict[str, int]]) -> list[Family]:
-    return [
-        Family(storage, index, reduce, tiles[storage][reduce], tiles[storage]["run"])
-        for storage, index, reduce in itertools.product(STORAGES, INDEX_TYPES, REDUCTIONS)
-    ]
+def family(tiles: Tiles, storage: str, index_type: str, reduce: str, codes: str) -> Family | None:
+    sizes = tiles[storage]
+    if codes == "subnormal" and (reduce == "max" or codes not in sizes):
+        return None
+    widest = sizes[codes if codes == "subnormal" else reduce]
+    return Family(storage, index_type, reduce, codes, widest, sizes["run"])
 
 
-def lookup_table(everything: list[Family]) -> Iterator[str]:
-    yield from (f"extern const TileFamily {family.name};" for family in everything)
-    yield "const TileFamily& tile_family(Storage storage, bool wide_indices, Reduce reduce) {"
-    yield "  static constexpr const TileFamily* kFamilies[kStorageCount * 2 * kReduceCount] = {"
-    yield from (f"      &{family.name}," for family in everything)
+def lookup_table(slots: list[Family | None]) -> Iterator[str]:
+    yield from (f"extern const TileFamily {slot.name};" for slot in slots if slot)
+    yield "const TileFamily* tile_family(Storage storage, bool wide, Reduce reduce, Codes codes) {"
+    yield "  static constexpr const TileFamily* kFamilies[kStorageCount][2][kReduceCount][2] = {"
+    yield from (f"      {'&' + slot.name if slot else 'nullptr'}," for slot in slots)
     yield "  };"
-    yield "  return *kFamilies[(int(storage) * 2 + wide_indices) * kReduceCount + int(reduce)];"
+    yield "  return kFamilies[int(storage)][wide][int(reduce)][int(codes)];"
     yield "}"
 
 
@@ -83,12 +94,14 @@ def write_source(path: Path, header: str, lines: Iterator[str]) -> None:
 
 
 def main(tiles_path: Path, output: Path) -> None:
-    everything = families(tomllib.loads(tiles_path.read_text()))
+    tiles = tomllib.loads(tiles_path.read_text())
+    variants = itertools.product(STORAGES, INDEX_TYPES, REDUCTIONS, CODES)
+    slots = [family(tiles, *variant) for variant in variants]
     output.mkdir(parents=True, exist_ok=True)
     for storage in STORAGES:
-        lines = (line for f in everything if f.storage == storage for line in f.definition())
+        lines = (line for f in slots if f and f.storage == storage for line in f.definition())
         write_source(output / f"bag_{storage.lower()}.cpp", "bags/tile_kernel.h", lines)
-    write_source(output / "bag_families.cpp", "bags/tile.h", lookup_table(everything))
+    write_source(output / "bag_families.cpp", "bags/tile.h", lookup_table(slots))
 
 
 if __name__ == "__main__":

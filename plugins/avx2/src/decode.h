@@ -68,15 +68,18 @@ struct Decoder<Storage::kBF16> : OneByOne<Storage::kBF16> {
 template <Storage S>
 struct ByteDecoder : OneByOne<S> {
   static DISPATCH_INLINE Floats one(const uint8_t* source) {
-    return widen(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(source)));
+    return _mm256_cvtepi32_ps(codes(source));
   }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return widen(_mm_cvtsi64_si128(read_up_to_8(source, bytes)));
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read_up_to_8(source, bytes))));
   }
-
- private:
-  static DISPATCH_INLINE Floats widen(__m128i bytes) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
+  static DISPATCH_INLINE Ints codes(const uint8_t* source) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(source)));
+  }
+  static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
+    Ints words = read<Ints>(source);
+    __asm__("" : "+x"(words));  // Or each mask loads it again, often across two cache lines.
+    return words;
   }
 };
 
@@ -92,10 +95,17 @@ struct Decoder<Storage::kU4> {
   static constexpr int kRun = 4;
 
   static DISPATCH_INLINE Floats one(const uint8_t* source) {
-    return spread(read<uint32_t>(source));
+    return _mm256_cvtepi32_ps(codes(source));
   }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return spread(static_cast<uint32_t>(read_up_to_8(source, bytes)));
+    return _mm256_cvtepi32_ps(spread(static_cast<uint32_t>(read_up_to_8(source, bytes))));
+  }
+  static DISPATCH_INLINE Ints codes(const uint8_t* source) {
+    return spread(read<uint32_t>(source));
+  }
+  static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
+    return _mm256_srlv_epi32(_mm256_broadcastsi128_si256(load_16(source)),
+                             _mm256_setr_epi32(0, 0, 0, 0, 16, 16, 16, 16));
   }
 
   // One shift and mask serve 32 codes: the even ones go to the low half, the odd to the high.
@@ -113,10 +123,10 @@ struct Decoder<Storage::kU4> {
   }
 
  private:
-  static DISPATCH_INLINE Floats spread(uint32_t codes) {
+  static DISPATCH_INLINE Ints spread(uint32_t codes) {
     const Ints shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
     const Ints shifted = _mm256_srlv_epi32(_mm256_set1_epi32(static_cast<int>(codes)), shifts);
-    return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(0xF)));
+    return _mm256_and_si256(shifted, _mm256_set1_epi32(0xF));
   }
 };
 
@@ -154,9 +164,9 @@ struct HalfAffine {
   static DISPATCH_INLINE HalfAffine load(const uint8_t* source) {
     return {_mm256_cvtph_ps(_mm_castps_si128(_mm_set1_ps(read<float>(source))))};
   }
-  DISPATCH_INLINE HalfAffine times(float weight) const { return {mul(pairs, splat(weight))}; }
-  // Afterwards only `bias` has a meaning.
+  DISPATCH_INLINE HalfAffine times(Floats weight) const { return {mul(pairs, weight)}; }
   DISPATCH_INLINE void add_bias(HalfAffine other) { pairs = add(pairs, other.pairs); }
+  DISPATCH_INLINE void add_bias(HalfAffine other, Floats weight) { add_bias(other.times(weight)); }
   DISPATCH_INLINE Floats scale() const { return _mm256_moveldup_ps(pairs); }
   DISPATCH_INLINE Floats bias() const { return _mm256_movehdup_ps(pairs); }
 };
@@ -166,12 +176,13 @@ struct FloatAffine {
   Floats scales, biases;
 
   static DISPATCH_INLINE FloatAffine load(const uint8_t* source) {
-    return {splat(read<float>(source)), splat(read<float>(source + 4))};
+    return {broadcast(source), broadcast(source + 4)};
   }
-  DISPATCH_INLINE FloatAffine times(float weight) const {
-    return {mul(scales, splat(weight)), mul(biases, splat(weight))};
-  }
+  DISPATCH_INLINE FloatAffine times(Floats weight) const { return {mul(scales, weight), biases}; }
   DISPATCH_INLINE void add_bias(FloatAffine other) { biases = add(biases, other.biases); }
+  DISPATCH_INLINE void add_bias(FloatAffine other, Floats weight) {
+    biases = fma(other.biases, weight, biases);
+  }
   DISPATCH_INLINE Floats scale() const { return scales; }
   DISPATCH_INLINE Floats bias() const { return biases; }
 };

@@ -18,6 +18,12 @@ DISPATCH_INLINE Floats splat(float value) { return _mm256_set1_ps(value); }
 DISPATCH_INLINE Floats load(const void* source) {
   return _mm256_loadu_ps(static_cast<const float*>(source));
 }
+// Free in the load. GCC would multiply two such as scalars, and then pay for a shuffle.
+DISPATCH_INLINE Floats broadcast(const void* source) {
+  Floats lanes = splat(read<float>(source));
+  __asm__("" : "+x"(lanes));
+  return lanes;
+}
 DISPATCH_INLINE void store(void* target, Floats a) {
   _mm256_storeu_ps(static_cast<float*>(target), a);
 }
@@ -64,6 +70,20 @@ DISPATCH_INLINE uint16_t half_bits(float value) {
       _mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT)));
 }
 
+// Transposes the square of the four vectors' low halves, and that of their high halves.
+DISPATCH_INLINE void transpose_halves(Floats& a, Floats& b, Floats& c, Floats& d) {
+  const Floats ab_front = _mm256_unpacklo_ps(a, b), ab_back = _mm256_unpackhi_ps(a, b);
+  const Floats cd_front = _mm256_unpacklo_ps(c, d), cd_back = _mm256_unpackhi_ps(c, d);
+  a = _mm256_shuffle_ps(ab_front, cd_front, 0x44);
+  b = _mm256_shuffle_ps(ab_front, cd_front, 0xEE);
+  c = _mm256_shuffle_ps(ab_back, cd_back, 0x44);
+  d = _mm256_shuffle_ps(ab_back, cd_back, 0xEE);
+}
+DISPATCH_INLINE Floats low_halves(Floats a, Floats b) { return _mm256_permute2f128_ps(a, b, 0x20); }
+DISPATCH_INLINE Floats high_halves(Floats a, Floats b) {
+  return _mm256_permute2f128_ps(a, b, 0x31);
+}
+
 // Lane i of the result combines all lanes of vectors[i].
 template <class Combine>
 DISPATCH_INLINE Floats reduce_each(const Floats (&vectors)[8], Combine combine) {
@@ -72,7 +92,7 @@ DISPATCH_INLINE Floats reduce_each(const Floats (&vectors)[8], Combine combine) 
   };
   const Floats low = pairs(pairs(vectors[0], vectors[1]), pairs(vectors[2], vectors[3]));
   const Floats high = pairs(pairs(vectors[4], vectors[5]), pairs(vectors[6], vectors[7]));
-  return combine(_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31));
+  return combine(low_halves(low, high), high_halves(low, high));
 }
 DISPATCH_INLINE Floats min_of_each(const Floats (&vectors)[8]) {
   return reduce_each(vectors, [](Floats a, Floats b) DISPATCH_LAMBDA { return min(a, b); });

@@ -4,6 +4,7 @@
 // zip. Two-register tbl would save a step, but GCC 12 spills accumulators to form the pairs.
 #pragma once
 
+#include "bits.h"
 #include "rows/decoder.h"
 
 namespace dispatch::simd {
@@ -81,6 +82,13 @@ struct ByteDecoder : OneByOne<S> {
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
     return widen_bytes(from_words(read_up_to_8(source, bytes)));
   }
+  static DISPATCH_INLINE Ints codes(const uint8_t* source) {
+    const int16x8_t words = vreinterpretq_s16_u16(vmovl_u8(read<uint8x8_t>(source)));
+    return {vmovl_s16(vget_low_s16(words)), vmovl_high_s16(words)};
+  }
+  static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
+    return {read<int32x4_t>(source), read<int32x4_t>(source + 16)};
+  }
 };
 
 template <>
@@ -94,11 +102,16 @@ template <int Bits>
 struct PackedDecoder {
   static constexpr int kRun = 4;
 
-  static DISPATCH_INLINE Floats one(const uint8_t* source) {
+  static DISPATCH_INLINE Floats one(const uint8_t* source) { return to_floats(codes(source)); }
+  static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
+    return to_floats(spread(static_cast<uint32_t>(read_up_to_8(source, bytes))));
+  }
+  static DISPATCH_INLINE Ints codes(const uint8_t* source) {
     return spread(read<std::conditional_t<Bits == 4, uint32_t, uint16_t>>(source));
   }
-  static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return spread(static_cast<uint32_t>(read_up_to_8(source, bytes)));
+  static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
+    const int32x4_t words = read<int32x4_t>(source);
+    return {words, vshrq_n_s32(words, 16)};
   }
 
   // The even codes go to a vector's low half, the odd to its high half.
@@ -141,11 +154,12 @@ struct PackedDecoder {
     return {vzip1q_u8(low, high), vzip2q_u8(low, high)};
   }
 
-  static DISPATCH_INLINE Floats spread(uint32_t codes) {
+  static DISPATCH_INLINE Ints spread(uint32_t codes) {
     const uint32x4_t all = vdupq_n_u32(codes), mask = vdupq_n_u32((1 << Bits) - 1);
     const int32x4_t shifts = {0, -Bits, -2 * Bits, -3 * Bits};
     const uint32x4_t low = vshlq_u32(all, shifts), high = vshrq_n_u32(low, 4 * Bits);
-    return {vcvtq_f32_u32(vandq_u32(low, mask)), vcvtq_f32_u32(vandq_u32(high, mask))};
+    return {vreinterpretq_s32_u32(vandq_u32(low, mask)),
+            vreinterpretq_s32_u32(vandq_u32(high, mask))};
   }
 };
 
@@ -164,9 +178,9 @@ struct Affine {
     const float32x2_t halves = {read<float>(source), 0};
     return {vget_low_f32(vcvt_f32_f16(vreinterpret_f16_f32(halves)))};
   }
-  DISPATCH_INLINE Affine times(float weight) const { return {vmul_n_f32(pair, weight)}; }
-  // Afterwards only `bias` has a meaning.
+  DISPATCH_INLINE Affine times(Floats weight) const { return {vmul_n_f32(pair, first(weight))}; }
   DISPATCH_INLINE void add_bias(Affine other) { pair = vadd_f32(pair, other.pair); }
+  DISPATCH_INLINE void add_bias(Affine other, Floats weight) { add_bias(other.times(weight)); }
   DISPATCH_INLINE Floats scale() const { return splat(vget_lane_f32(pair, 0)); }
   DISPATCH_INLINE Floats bias() const { return splat(vget_lane_f32(pair, 1)); }
 };

@@ -26,6 +26,7 @@ DISPATCH_INLINE Floats load(const void* source) {
   const auto* bytes = static_cast<const uint8_t*>(source);
   return {read<float32x4_t>(bytes), read<float32x4_t>(bytes + 16)};
 }
+DISPATCH_INLINE Floats broadcast(const void* source) { return splat(read<float>(source)); }
 DISPATCH_INLINE void store(void* target, Floats a) {
   write(target, a.low);
   write(static_cast<uint8_t*>(target) + 16, a.high);
@@ -90,6 +91,19 @@ DISPATCH_INLINE Floats round_to_half(Floats a) {
 DISPATCH_INLINE uint16_t half_bits(float value) {
   return vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(vdupq_n_f32(value))), 0);
 }
+
+// Transposes the square of the four vectors' low halves, and that of their high halves.
+DISPATCH_INLINE void transpose_halves(Floats& a, Floats& b, Floats& c, Floats& d) {
+  for (const auto half : {&Floats::low, &Floats::high}) {
+    const float32x4x2_t ac = vzipq_f32(a.*half, c.*half), bd = vzipq_f32(b.*half, d.*half);
+    a.*half = vzip1q_f32(ac.val[0], bd.val[0]);
+    b.*half = vzip2q_f32(ac.val[0], bd.val[0]);
+    c.*half = vzip1q_f32(ac.val[1], bd.val[1]);
+    d.*half = vzip2q_f32(ac.val[1], bd.val[1]);
+  }
+}
+DISPATCH_INLINE Floats low_halves(Floats a, Floats b) { return {a.low, b.low}; }
+DISPATCH_INLINE Floats high_halves(Floats a, Floats b) { return {a.high, b.high}; }
 
 // Lane i of the result combines all lanes of vectors[i]. `pairwise` combines neighbouring lanes.
 template <class Pairwise>

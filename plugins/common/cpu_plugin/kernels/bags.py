@@ -5,30 +5,13 @@ from typing import Any
 
 from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, row_bytes
 
-from ..native import BACKEND, bind, native_kernel, refuse_unreadable_table
-
-PREFETCH_DISTANCES = (0, 4, 8, 16, 32, 64)
-FIRST_CACHE_BYTES = 1 << 15
-SHARED_CACHE_BYTES = 1 << 23
+from ..native import BACKEND, native_kernel, refuse_unreadable_table
+from ._bag_configs import SHARED_CACHE_BYTES, bag_configs, bind_bags
 
 
 def lookup_microseconds(dtype: str, dim: int, table_bytes: int) -> float:
     miss = 0.008 + row_bytes(dtype, dim) / 16_000 if table_bytes >= SHARED_CACHE_BYTES else 0
     return 0.001 + dim / 25_000 + miss
-
-
-def prefetch_configs(dtype: str, dim: int, table_bytes: int) -> list[Config]:
-    """How many look-ups ahead to prefetch: far enough to hide a miss, and no further."""
-    size = row_bytes(dtype, dim)
-    if table_bytes < FIRST_CACHE_BYTES:
-        default = 0
-    elif table_bytes < SHARED_CACHE_BYTES:
-        default = 16
-    elif size <= 32:
-        default = 64
-    else:
-        default = 32 if size <= 256 or dtype.startswith("int") else 16
-    return [{"prefetch": rows} for rows in sorted(PREFETCH_DISTANCES, key=lambda d: d != default)]
 
 
 def _microseconds(signature: Signature) -> float:
@@ -44,7 +27,7 @@ def _variant(signature: Signature, config: Config) -> str:
 
 def _shortcut(signature: Signature, launch: Launch, *operands: Any) -> Runner:
     table, _, offsets, bags, _, _, padding, skip = operands
-    return bind(
+    return bind_bags(
         signature,
         launch,
         runner="embedding_bag_shortcut",
@@ -61,9 +44,10 @@ def kernels(features: Collection[str]) -> list[Kernel]:
         native_kernel(
             "embedding_bag",
             _microseconds,
+            bind=bind_bags,
             shortcut=_shortcut,
             refuse=refuse_unreadable_table,
-            configs=lambda s, threads: prefetch_configs(s["dtype"], s["dim"], s["table_bytes"]),
+            configs=lambda s, threads: bag_configs(s, [(s["dtype"], s["dim"])], features),
             variant=_variant,
             out="rows",
         )

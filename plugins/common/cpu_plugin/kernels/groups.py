@@ -3,16 +3,19 @@
 from collections.abc import Collection
 from typing import Any
 
-from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
+from dispatch.plugin import Kernel, Launch, Runner, Signature
 
 from ..native import bind, native_kernel, why_unreadable
-from .bags import lookup_microseconds, prefetch_configs
+from ._bag_configs import bag_configs, bind_bags
+from .bags import lookup_microseconds
 
 MAX_TRAINED_BAGS = 2**32
 
 
-def _tables(signature: Signature) -> list[tuple[str, str, int]]:
-    return [signature["tables"][table] for table in signature["features"]]
+def _tables(signature: Signature) -> list[tuple[str, int]]:
+    """Each feature's type and width."""
+    tables = (signature["tables"][table] for table in signature["features"])
+    return [(dtype, dim) for dtype, _, dim in tables]
 
 
 def _refuse(signature: Signature, threads: int) -> str | None:
@@ -34,16 +37,8 @@ def _too_many(size_class: int) -> str | None:
 
 def _pooling(signature: Signature) -> float:
     tables = _tables(signature)
-    each = sum(
-        lookup_microseconds(dtype, dim, signature["table_bytes"]) for dtype, _, dim in tables
-    )
+    each = sum(lookup_microseconds(dtype, dim, signature["table_bytes"]) for dtype, dim in tables)
     return float(each * (signature["lookups"] / len(tables) + signature["batch"] + 10))
-
-
-def _configs(signature: Signature, threads: int) -> list[Config]:
-    tables = sorted(_tables(signature), key=lambda table: table[2])
-    dtype, _, dim = tables[len(tables) // 2]
-    return prefetch_configs(dtype, dim, signature["table_bytes"])
 
 
 def _bind_update(signature: Signature, launch: Launch) -> Runner:
@@ -59,7 +54,12 @@ def _bind_update(signature: Signature, launch: Launch) -> Runner:
 def kernels(features: Collection[str]) -> list[Kernel]:
     return [
         native_kernel(
-            "table_batched_embedding_bag", _pooling, refuse=_refuse, configs=_configs, out="rows"
+            "table_batched_embedding_bag",
+            _pooling,
+            bind=bind_bags,
+            refuse=_refuse,
+            configs=lambda s, threads: bag_configs(s, _tables(s), features),
+            out="rows",
         ),
         native_kernel(
             "table_batched_update",

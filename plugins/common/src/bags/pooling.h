@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bags/tile.h"
+#include "runtime/binding.h"
 
 namespace dispatch {
 
@@ -14,6 +15,7 @@ Mode mode_named(const std::string& name);
 struct Pooling {
   Mode mode = Mode::kSum;
   int prefetch = 0;
+  bool subnormals = false;  // Whether codes may be read as subnormal floats.
   bool l2_normalize = false;
   bool skip = false;  // Drop an index outside the table instead of failing.
   int64_t padding = -1;
@@ -21,6 +23,9 @@ struct Pooling {
   int64_t positional_count = 0;
   Integers remapping;  // From ids to rows, if it has data. A row of -1 is pruned.
 };
+
+// From a kernel's "mode" and its configuration.
+Pooling configured_pooling(Value settings);
 
 // Writes bag `first` to `out.row(0)`, and so on. Throws InvalidInput.
 void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,

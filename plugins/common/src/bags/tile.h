@@ -13,6 +13,9 @@ constexpr int kReduceCount = 3;
 // constant size, from its start and from its end.
 enum class Edge { kLine, kWhole, kOverlap, kShort };
 
+// How quantized codes become floats. rows/subnormal_decoder.h explains the second way.
+enum class Codes { kConverted, kSubnormal };
+
 struct Bags {
   Integers indices;
   Integers offsets;  // Each bag's start. The entry after the last bag may be missing.
@@ -33,21 +36,30 @@ struct Tile {
   bool mean;
 };
 
-// Writes bag `first` to `out.row(0)`, and so on. False on a bad index or offset.
-using TileKernel = bool (*)(const Tile& tile, const Bags& bags, int64_t first, int64_t last,
-                            Output<float> out);
+// The boundaries of some bags, copied and checked. `last` points to the end of the last bag.
+struct Edges {
+  const int64_t *first, *last;
+
+  int64_t bags() const { return last - first; }
+  int64_t lookups() const { return *last - *first; }
+};
+
+// Writes the first bag to `out.row(0)`, and so on. False on a bad index.
+using TileKernel = bool (*)(const Tile& tile, const Bags& bags, Edges edges, Output<float> out);
 
 constexpr int kMaxTileVectors = 24;
 
 // One storage, index type and reduction at each width. generate_kernels.py writes these.
 struct TileFamily {
   int max_vectors;
+  int run;                   // A pass over a wide row should take a multiple of this many vectors.
   TileKernel short_rows[5];  // For pieces of 1, 2, 4, 8 and 16 bytes.
   TileKernel line[kMaxTileVectors + 1];
   TileKernel whole[kMaxTileVectors + 1];
   TileKernel overlap[kMaxTileVectors + 1];
 };
 
-const TileFamily& tile_family(Storage storage, bool wide_indices, Reduce reduce);
+// Null for subnormal codes where there are no such kernels.
+const TileFamily* tile_family(Storage storage, bool wide_indices, Reduce reduce, Codes codes);
 
 }  // namespace dispatch

@@ -5,14 +5,17 @@
 #include <limits>
 
 #include "bags/tile.h"
+#include "rows/subnormal_decoder.h"
 #include "rows/vectors.h"
 
 namespace dispatch {
 
 // The running result of one bag. Rows are taken in order, one lane to a column, so no tiling,
 // prefetch distance or thread count can change a bit.
-template <Storage S, Reduce R, int Size, Edge E>
+template <Storage S, Reduce R, int Size, Edge E, Codes C>
 class BagAccumulator {
+  static constexpr bool kIsSubnormal = C == Codes::kSubnormal;
+  using Codec = std::conditional_t<kIsSubnormal, SubnormalDecoder<S>, simd::Decoder<S>>;
   static constexpr int kVectors = E == Edge::kShort ? 2 : Size;
 
  public:
@@ -21,16 +24,20 @@ class BagAccumulator {
     unroll<kVectors>([&](auto position) DISPATCH_LAMBDA { lanes_[position] = simd::splat(start); });
   }
 
-  DISPATCH_INLINE void add(const uint8_t* row, const uint8_t* params, float weight,
+  DISPATCH_INLINE void add(const uint8_t* row, const uint8_t* params, simd::Floats weight,
                            const LastVector& last) {
-    simd::Floats scale = simd::splat(weight), bias = simd::zero();
+    simd::Floats scale = weight, bias = simd::zero();
     if constexpr (is_quantized(S)) {
       auto affine = simd::Affine<S>::load(params);
-      if constexpr (R == Reduce::kWeighted) affine = affine.times(weight);
       // A bias is the same in every column, so a sum adds it once, at the end.
-      if constexpr (R != Reduce::kMax) biases_.add_bias(affine);
+      if constexpr (R == Reduce::kSum) biases_.add_bias(affine);
+      if constexpr (R == Reduce::kWeighted) {
+        biases_.add_bias(affine, weight);
+        affine = affine.times(weight);
+      }
+      if constexpr (kIsSubnormal) affine = affine.times(simd::splat(Codec::kLift));
       scale = affine.scale();
-      bias = affine.bias();
+      if constexpr (R == Reduce::kMax) bias = affine.bias();
     }
     const auto take = [&](auto position, simd::Floats stored) DISPATCH_LAMBDA {
       simd::Floats& lanes = lanes_[position];
@@ -42,30 +49,34 @@ class BagAccumulator {
         lanes = simd::Decoder<S>::accumulate(lanes, stored);
       }
     };
-    decode_vectors<S, kAdjacent>(row, take);
+    decode_vectors<S, kAdjacent, Codec>(row, take);
     constexpr std::integral_constant<int, kVectors - 1> kLast;
-    if constexpr (E == Edge::kOverlap) take(kLast, simd::Decoder<S>::one(row + last.offset));
+    if constexpr (E == Edge::kOverlap) take(kLast, Codec::one(row + last.offset));
     if constexpr (E == Edge::kShort) {
       take(std::integral_constant<int, 0>{}, simd::Decoder<S>::partial(row, Size));
       take(kLast, simd::Decoder<S>::partial(row + last.offset, Size));
     }
   }
 
-  DISPATCH_INLINE void store(float* out, int64_t count, bool mean, const LastVector& last) {
+  DISPATCH_INLINE void store(float* out, int64_t count, bool divides, const LastVector& last) {
     if constexpr (R == Reduce::kMax) {
       if (count == 0) update([](simd::Floats) DISPATCH_LAMBDA { return simd::zero(); });
     } else {
-      if constexpr (is_quantized(S)) {
+      if constexpr (kIsSubnormal) {
+        restore_subnormal_sums();
+      } else if constexpr (is_quantized(S)) {
         const simd::Floats bias = biases_.bias();
         update([&](simd::Floats sum) DISPATCH_LAMBDA { return simd::add(sum, bias); });
       }
-      if (mean && count > 1) {
+      if (unlikely(divides)) {
         const simd::Floats divisor = simd::splat(static_cast<float>(count));
         update([&](simd::Floats sum) DISPATCH_LAMBDA { return simd::div(sum, divisor); });
       }
     }
     unroll<kAdjacent>([&](auto position) DISPATCH_LAMBDA {
-      simd::store(out + position * kLanes, in_lane_order<S, kAdjacent>(position, lanes_[position]));
+      const simd::Floats lanes = lanes_[position];
+      simd::store(out + position * kLanes,
+                  kIsSubnormal ? lanes : in_lane_order<S, kAdjacent>(position, lanes));
     });
     if constexpr (E > Edge::kWhole) {
       // Only codes smaller than a byte can end part of the way through the last piece.
@@ -80,6 +91,20 @@ class BagAccumulator {
   static constexpr int kAdjacent = E == Edge::kShort ? 0 : E == Edge::kOverlap ? Size - 1 : Size;
   static constexpr int kPieceLanes = E == Edge::kShort ? Size * 8 / bits_of(S) : kLanes;
 
+  // Scales them back, adds the bias and sorts the columns.
+  DISPATCH_INLINE void restore_subnormal_sums() {
+    constexpr int kRuns = kAdjacent / Codec::kRun;
+    unroll<kVectors>([&](int position) DISPATCH_LAMBDA {
+      const bool is_in_run = position < kRuns * Codec::kRun;
+      const float unit = is_in_run ? Codec::unit(position % Codec::kRun) : Codec::kUnit;
+      lanes_[position] = simd::fma(lanes_[position], simd::splat(unit), biases_.bias());
+    });
+    unroll<kRuns>([&](int run) DISPATCH_LAMBDA {
+      const int first = run * Codec::kRun;
+      Codec::sort(lanes_[first], lanes_[first + 1], lanes_[first + 2], lanes_[first + 3]);
+    });
+  }
+
   template <class Change>
   DISPATCH_INLINE void update(Change change) {
     unroll<kVectors>([&](auto position)
@@ -90,54 +115,74 @@ class BagAccumulator {
   simd::Affine<S> biases_{};
 };
 
+// Where rows lie, as numbers, since a prefetched row's index is not checked yet.
+template <Storage S>
+class RowAddresses {
+ public:
+  DISPATCH_INLINE explicit RowAddresses(const Rows& rows)
+      : values_(reinterpret_cast<uintptr_t>(rows.values)),
+        params_(reinterpret_cast<uintptr_t>(rows.params)),
+        stride_(rows.stride),
+        params_stride_(rows.params_stride) {}
+
+  DISPATCH_INLINE uintptr_t values(uint64_t index) const { return values_ + index * stride_; }
+  // Most storages have one stride, which saves a multiplication.
+  DISPATCH_INLINE uintptr_t params(uint64_t index) const {
+    return params_ + index * (S == Storage::kU8Split ? params_stride_ : stride_);
+  }
+
+ private:
+  uintptr_t values_, params_, stride_, params_stride_;
+};
+
 template <Storage S, int Size, Edge E>
-DISPATCH_INLINE void prefetch_tile(const Rows& rows, uint64_t index, int64_t last_byte) {
-  const uintptr_t start = opaque(reinterpret_cast<uintptr_t>(rows.values) + index * rows.stride);
+DISPATCH_INLINE void prefetch_tile(const RowAddresses<S>& rows, uint64_t index, int64_t last_byte) {
+  const uintptr_t start = rows.values(index);
   unroll<E == Edge::kShort ? 1 : ceil_div(Size * vector_bytes(S), kCacheLine)>(
       [&](int line) DISPATCH_LAMBDA { prefetch(start + line * kCacheLine); });
   if constexpr (E != Edge::kLine) prefetch(start + last_byte);
-  if constexpr (is_quantized(S))
-    prefetch(start + params_offset<S>(rows, index) + param_bytes(S) - 1);
+  if constexpr (is_quantized(S)) prefetch(rows.params(index) + param_bytes(S) - 1);
 }
 
 // `Size` counts vectors, or for a short row the bytes in each of its two pieces.
-template <Storage S, class Index, Reduce R, int Size, Edge E>
-bool pool_tile(const Tile& tile, const Bags& bags, int64_t first, int64_t last, Output<float> out) {
+template <Storage S, class Index, Reduce R, int Size, Edge E, Codes C>
+bool pool_tile(const Tile& tile, const Bags& bags, Edges edges, Output<float> out) {
   // Copies, since a store to `out` could alias the originals as far as the compiler knows.
-  const Rows rows = tile.rows;
+  const RowAddresses<S> rows(tile.rows);
+  const uint64_t row_count = tile.rows.count;
   const LastVector last_vector = tile.last;
-  const void* const indices = bags.indices.data;
-  const auto* const weights = static_cast<const uint8_t*>(bags.weights);
-  const void* const later_indices = reinterpret_cast<const void*>(
-      reinterpret_cast<uintptr_t>(indices) + tile.prefetch * sizeof(Index));
-  const int64_t prefetch_end = tile.prefetch ? bags.indices.count - tile.prefetch : 0;
+  const auto* const indices = static_cast<const uint8_t*>(bags.indices.data);
+  const auto at = [=](int64_t position)
+                      DISPATCH_LAMBDA { return indices + position * sizeof(Index); };
+  const int64_t ahead = opaque<int64_t>(tile.prefetch * sizeof(Index));
+  const uint8_t* const prefetch_end =
+      at(tile.prefetch ? std::max<int64_t>(bags.indices.count - tile.prefetch, 0) : 0);
   const int64_t last_byte =
       E <= Edge::kWhole ? Size * vector_bytes(S) - 1 : last_vector.offset + last_vector.bytes - 1;
-  const Bags own = bags;
-  const bool mean = tile.mean;
+  const int64_t most_undivided = tile.mean ? 1 : std::numeric_limits<int64_t>::max();
 
-  int64_t begin = own.edge(first);
-  if (!own.holds(begin, begin)) return false;
-  for (int64_t bag = first; bag < last; ++bag) {
-    const int64_t end = own.edge(bag + 1);
-    if (unlikely(end < begin || end > own.indices.count)) return false;
-    BagAccumulator<S, R, Size, E> accumulator;
-    // `opaque` keeps GCC to one counter, and from indexed loads, which cost Intel cores more.
-    for (int64_t position = begin; position < end; position = opaque(position + 1)) {
-      const int64_t index = read_once<Index>(indices, position);
-      if (unlikely(static_cast<uint64_t>(index) >= static_cast<uint64_t>(rows.count))) return false;
-      if (__builtin_expect(position < prefetch_end, 1)) {
-        prefetch_tile<S, Size, E>(rows, read_once<Index>(later_indices, position), last_byte);
-      }
-      const uint8_t* row = opaque(rows.values + index * rows.stride);
-      const auto* params = reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(row) +
-                                                            params_offset<S>(rows, index));
-      accumulator.add(row, params, R == Reduce::kWeighted ? read<float>(weights + 4 * position) : 1,
-                      last_vector);
+  const uint8_t* next = at(*edges.first);
+  const auto* weight = static_cast<const uint8_t*>(bags.weights);
+  if constexpr (R == Reduce::kWeighted) weight += 4 * *edges.first;
+  for (const int64_t* edge = edges.first; edge != edges.last; ++edge) {
+    BagAccumulator<S, R, Size, E, C> accumulator;
+    // `opaque` keeps GCC from adding counters of its own.
+    for (const uint8_t* const end = at(edge[1]); next < end; next = opaque(next + sizeof(Index))) {
+      const uint64_t index = read_once<Index>(next, 0);
+      if (unlikely(index >= row_count)) return false;
+      if (__builtin_expect(next < prefetch_end, 1))
+        prefetch_tile<S, Size, E>(rows, read<Index>(next + ahead), last_byte);
+      // Indexed operands cost Intel cores more, and those never run the subnormal kernels.
+      const uintptr_t row =
+          C == Codes::kSubnormal ? rows.values(index) : opaque(rows.values(index));
+      accumulator.add(reinterpret_cast<const uint8_t*>(row),
+                      reinterpret_cast<const uint8_t*>(rows.params(index)),
+                      R == Reduce::kWeighted ? simd::broadcast(weight) : simd::zero(), last_vector);
+      if constexpr (R == Reduce::kWeighted) weight += 4;
     }
-    accumulator.store(out.data, end - begin, mean, last_vector);
+    const int64_t count = edge[1] - edge[0];
+    accumulator.store(out.data, count, count > most_undivided, last_vector);
     out.data += out.stride;
-    begin = end;
   }
   return true;
 }

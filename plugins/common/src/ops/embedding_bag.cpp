@@ -8,11 +8,10 @@ namespace {
 class EmbeddingBag : public Runner {
  public:
   explicit EmbeddingBag(Value settings)
-      : format_(settings), threads_(settings.at("threads").integer()) {
-    pooling_.mode = mode_named(settings.at("mode").text());
+      : format_(settings),
+        threads_(settings.at("threads").integer()),
+        pooling_(configured_pooling(settings)) {
     pooling_.l2_normalize = settings.at("l2_normalize").integer();
-    pooling_.prefetch = settings.at("prefetch").integer();
-    require(pooling_.prefetch >= 0, "a prefetch distance of 0 or more");
   }
 
   void run(Call& call) const override {

@@ -54,11 +54,8 @@ class TableBatchedEmbeddingBag : public Runner {
   explicit TableBatchedEmbeddingBag(Value settings)
       : format_(settings),
         pools_(settings.at("mode").text() != "none"),
-        threads_(settings.at("threads").integer()) {
-    pooling_.mode = mode_named(settings.at("mode").text());
-    pooling_.prefetch = settings.at("prefetch").integer();
-    require(pooling_.prefetch >= 0, "a prefetch distance of 0 or more");
-  }
+        threads_(settings.at("threads").integer()),
+        pooling_(configured_pooling(settings)) {}
 
   void run(Call& call) const override {
     const GroupCall group = format_.unpack(call);

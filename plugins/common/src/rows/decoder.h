@@ -5,7 +5,14 @@
 //   Decoder<S>::run(p, use)        use(i, vector) for kRun vectors, cheaper than one by one
 //   Decoder<S>::in_lane_order(v)   sorts the lanes of a run's vector
 //   Decoder<S>::accumulate(s, v)   s + v, for float storages
-//   Affine<S>                      a row's scale and bias
+//   Affine<S>                      a row's scale and bias. After `times` only the scale has a
+//                                  meaning, and after `add_bias` only the bias.
+//
+// For 8 and 4 bits, also as integers:
+//
+//   Decoder<S>::codes(p)           8 codes
+//   Decoder<S>::codes_by_fours(p)  32 codes, four adjacent ones in the low bits of each lane. The
+//                                  lanes are in order for 8 bits, and for 4 even ones come first.
 #pragma once
 
 #include "rows/storage.h"

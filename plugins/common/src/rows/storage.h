@@ -63,15 +63,6 @@ struct Rows {
   int64_t params_stride;
 };
 
-// From a row's values to its scale and bias. In most storages that is the same for every row,
-// which saves a multiplication.
-template <Storage S>
-DISPATCH_INLINE uintptr_t params_offset(const Rows& rows, uint64_t index) {
-  const uintptr_t first =
-      reinterpret_cast<uintptr_t>(rows.params) - reinterpret_cast<uintptr_t>(rows.values);
-  return S == Storage::kU8Split ? first + index * (rows.params_stride - rows.stride) : first;
-}
-
 // Calls body(constant) with `storage` as a compile-time constant.
 template <class Body>
 DISPATCH_INLINE void with_storage(Storage storage, Body&& body) {

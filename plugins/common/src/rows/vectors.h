@@ -8,9 +8,8 @@ namespace dispatch {
 
 // Calls use(position, vector) for `Count` adjacent vectors, decoding whole runs where they fit.
 // A run's vectors have their lanes in the decoder's own order, which `in_lane_order` undoes.
-template <Storage S, int Count, class Use>
+template <Storage S, int Count, class Codec = simd::Decoder<S>, class Use>
 DISPATCH_INLINE void decode_vectors(const uint8_t* source, Use&& use) {
-  using Codec = simd::Decoder<S>;
   constexpr int kInRuns = Count / Codec::kRun * Codec::kRun;
   unroll<Count / Codec::kRun>([&](auto run) DISPATCH_LAMBDA {
     constexpr int kFirst = decltype(run)::value * Codec::kRun;

@@ -1,0 +1,57 @@
+"""The configurations of the ops that pool rows. All give the same bits."""
+
+import functools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from dispatch.plugin import Config, Launch, Runner, Signature, row_bytes
+
+from ..native import bind
+
+PREFETCH_DISTANCES = (0, 4, 8, 16, 32, 64, 128)
+FIRST_CACHE_BYTES = 1 << 15
+SHARED_CACHE_BYTES = 1 << 23
+
+
+def bag_configs(
+    signature: Signature, tables: Iterable[tuple[str, int]], features: Collection[str]
+) -> list[Config]:
+    """The default, then the others that are worth racing. A table is its type and width."""
+    by_width = sorted(tables, key=lambda table: table[1])
+    distance = _prefetch_distance(*by_width[len(by_width) // 2], signature["table_bytes"])
+    distances = sorted(PREFETCH_DISTANCES, key=lambda other: other != distance)
+    has_codes = any(dtype in ("int8", "int4") and dim >= 32 for dtype, dim in by_width)
+    if not has_codes or signature["mode"] not in ("sum", "mean"):
+        return [{"prefetch": rows} for rows in distances]
+    is_fast = "fast-subnormals" in features
+    return [
+        *({"prefetch": rows, "subnormals": is_fast} for rows in distances),
+        {"prefetch": distance, "subnormals": not is_fast},
+    ]
+
+
+def bind_bags(signature: Signature, launch: Launch, **extra: Any) -> Runner:
+    return bind(signature, Launch(launch.threads, {"subnormals": False, **launch.config}), **extra)
+
+
+def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
+    """In look-ups: far enough ahead to hide a miss, and no further."""
+    size = row_bytes(dtype, dim)
+    # `table_bytes` is a size class, so the table may be twice as large.
+    if table_bytes < FIRST_CACHE_BYTES or (size >= 128 and 4 * table_bytes <= _second_cache()):
+        return 0
+    if table_bytes < SHARED_CACHE_BYTES:
+        return 16
+    if size <= 32:
+        return 64
+    return 32 if size <= 256 or dtype.startswith("int") else 16
+
+
+@functools.cache
+def _second_cache() -> int:
+    """Its bytes, or 0 if the system does not say."""
+    try:
+        with open("/sys/devices/system/cpu/cpu0/cache/index2/size") as file:
+            return 1024 * int(file.read().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        return 0

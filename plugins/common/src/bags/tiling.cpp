@@ -1,0 +1,148 @@
+#include "bags/tiling.h"
+
+#include <algorithm>
+
+#include "range_watch.h"
+
+namespace dispatch {
+namespace {
+
+// Wide rows take several passes. From memory they go a few look-ups at a time, so that a row's
+// parts are read together. A cached table takes long passes, whose columns may fit a nearer cache.
+constexpr int64_t kLookupsPerPass = 32;
+constexpr int64_t kBagsPerBlock = 1024;
+// Below these, sorting each bag's columns or watching the range costs what subnormals save.
+constexpr int64_t kLeastSubnormalBag = 3, kLeastSubnormalLookups = 16;
+
+int floor_log2(int64_t value) { return 63 - __builtin_clzll(value); }
+
+template <class Offset>
+void copy_offsets(const Integers& offsets, int64_t first, int64_t count, int64_t* target) {
+  const auto* source = static_cast<const uint8_t*>(offsets.slice(first, count).data);
+  for (int64_t at = 0; at < count; ++at) target[at] = read<Offset>(source + at * sizeof(Offset));
+}
+
+// The copy is what is checked and used, whatever another thread does to the offsets.
+Edges checked_edges(const Bags& bags, int64_t first, int64_t count, int64_t* copy) {
+  copy[count] = bags.indices.count;
+  const int64_t stored = std::min(count + 1, bags.offsets.count - first);
+  (bags.offsets.wide ? copy_offsets<int64_t> : copy_offsets<int32_t>)(bags.offsets, first, stored,
+                                                                      copy);
+  __asm__ volatile("" : : "r"(copy) : "memory");
+  uint64_t signs = 0;
+  for (int64_t bag = 0; bag < count; ++bag) {
+    const uint64_t begin = copy[bag], end = copy[bag + 1];
+    signs |= end | (end - begin);
+  }
+  if (signs >> 63 || !bags.holds(copy[0], copy[count])) throw InvalidInput{};
+  return {copy, copy + count};
+}
+
+class Tiling {
+ public:
+  Tiling(const Rows& rows, const Bags& bags, const Pooling& pooling, const TileFamily& family)
+      : rows_(rows), bags_(bags), pooling_(pooling), family_(family) {}
+
+  void run(Edges edges, Output<float> out) const {
+    const int64_t vectors = ceil_div(rows_.dim, kLanes);
+    if (vectors <= family_.max_vectors) return run_pass(pass(0, vectors), edges, out);
+    const int64_t step = vectors_per_pass(vectors), last_start = (vectors - 1) / step * step;
+    const Pass last_pass = pass(last_start, vectors - last_start);
+    const Pass first_pass = pass(0, step);
+    const bool is_cached =
+        1.0 * rows_.count * value_bytes(rows_.storage, rows_.dim) <= kCachedBytes;
+    for (Edges part{edges.first, edges.first}; part.last < edges.last; part.first = part.last) {
+      part.last = is_cached ? edges.last : part.first + 1;
+      while (part.last < edges.last && part.lookups() < kLookupsPerPass) ++part.last;
+      const Output<float> target = out.from(part.first - edges.first);
+      // The passes before the last differ only in where they start.
+      for (Pass next = first_pass; next.column < last_pass.column; next.column += step * kLanes) {
+        run_pass(next, part, target);
+        next.tile.rows.values += step * vector_bytes(rows_.storage);
+      }
+      run_pass(last_pass, part, target);
+    }
+  }
+
+ private:
+  struct Pass {
+    Tile tile;
+    TileKernel kernel;
+    int64_t column;
+  };
+
+  // Passes of about equal width, in whole runs of the decoder and, where rows start on cache
+  // lines, in whole lines.
+  int64_t vectors_per_pass(int64_t vectors) const {
+    int run = family_.run;
+    if (!is_quantized(rows_.storage) && rows_.stride % kCacheLine == 0)
+      run = kCacheLine / vector_bytes(rows_.storage);
+    const int64_t widest = family_.max_vectors / run * run;
+    return round_up(ceil_div(vectors, ceil_div(vectors, widest)), run);
+  }
+
+  Pass pass(int64_t start, int64_t vectors) const {
+    const int64_t column = start * kLanes, offset = start * vector_bytes(rows_.storage);
+    const int64_t end = std::min(rows_.dim, column + vectors * kLanes);
+    // A whole vector, or for a shorter row the largest power of two of its bytes.
+    const int piece = 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end),
+                                                        vector_bytes(rows_.storage)));
+    Tile tile{rows_, LastVector(rows_.storage, end, piece), pooling_.prefetch,
+              pooling_.mode == Mode::kMean};
+    tile.rows.values += offset;
+    tile.last.offset -= offset;
+    tile.last.column -= column;
+    return {tile, kernel_for(tile, vectors, end % kLanes == 0), column};
+  }
+
+  TileKernel kernel_for(const Tile& tile, int64_t vectors, bool is_whole) const {
+    if (tile.last.bytes < vector_bytes(rows_.storage))
+      return family_.short_rows[floor_log2(tile.last.bytes)];
+    if (!is_whole) return family_.overlap[vectors];
+    const bool starts_on_lines =
+        (reinterpret_cast<uintptr_t>(tile.rows.values) | rows_.stride) % kCacheLine == 0;
+    return starts_on_lines ? family_.line[vectors] : family_.whole[vectors];
+  }
+
+  void run_pass(const Pass& pass, Edges edges, Output<float> out) const {
+    if (!pass.kernel(pass.tile, bags_, edges, out.from(0, pass.column))) throw InvalidInput{};
+  }
+
+  const Rows& rows_;
+  const Bags& bags_;
+  const Pooling& pooling_;
+  const TileFamily& family_;
+};
+
+void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges edges,
+               Output<float> out) {
+  const Reduce reduce = pooling.mode == Mode::kMax ? Reduce::kMax
+                        : bags.weights             ? Reduce::kWeighted
+                                                   : Reduce::kSum;
+  const auto family = [&](Codes codes) {
+    return tile_family(rows.storage, bags.indices.wide, reduce, codes);
+  };
+  const bool is_worth_it =
+      pooling.subnormals &&
+      edges.lookups() >= std::max(kLeastSubnormalLookups, kLeastSubnormalBag * edges.bags());
+  if (const TileFamily* faster = is_worth_it ? family(Codes::kSubnormal) : nullptr) {
+    if (const simd::RangeWatch watch; watch.applies()) {
+      Tiling(rows, bags, pooling, *faster).run(edges, out);
+      if (!watch.saw_fault()) return;
+    }
+  }
+  Tiling(rows, bags, pooling, *family(Codes::kConverted)).run(edges, out);
+}
+
+}  // namespace
+
+void run_tiles(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,
+               int64_t last, Output<float> out) {
+  int64_t copy[kBagsPerBlock + 1];
+  for (int64_t bag = first; bag < last; bag += kBagsPerBlock) {
+    const Edges edges = checked_edges(bags, bag, std::min(kBagsPerBlock, last - bag), copy);
+    run_block(rows, bags, pooling, edges, out.from(bag - first));
+  }
+}
+
+}  // namespace dispatch
