@@ -84,15 +84,16 @@ def identical(ours: Any, theirs: Any) -> None:
 
 def run_row(row: Row, threads: int) -> Outcome:
     contest = row.make(threads)
-    limits = {f"limit {number}": calls for number, calls in enumerate(contest.limits)}
-    contestants = {OURS: contest.ours, **contest.peers, **limits}
     with on_threads(threads):
         ours = contest.ours[0]()
         for calls in contest.peers.values():
             contest.agree(ours, calls[0]())
         timings = race(
-            contestants, rounds=ROUNDS, rest_seconds=contest.rest_seconds if threads > 1 else 0
+            {OURS: contest.ours, **contest.peers},
+            rounds=ROUNDS,
+            rest_seconds=contest.rest_seconds if threads > 1 else 0,
         )
+        of_limit = _share_of_limit(contest) if contest.limits else None
     peer = min(contest.peers, key=lambda name: timings[name].median)
     seconds = timings[OURS].median
     return Outcome(
@@ -104,8 +105,14 @@ def run_row(row: Row, threads: int) -> Outcome:
         ratio=timings[peer].median / seconds,
         spread=max(timings[OURS].spread, timings[peer].spread),
         target=row.target if threads == 1 else min(row.target, 1.0),
-        of_limit=min(timings[name].median for name in limits) / seconds if limits else None,
+        of_limit=of_limit,
     )
+
+
+def _share_of_limit(contest: Contest) -> float:
+    """In a race of its own: the limits read our table, and would keep it warmer than a peer's."""
+    ours, *limits = race(dict(enumerate([contest.ours, *contest.limits])), rounds=ROUNDS).values()
+    return min(limit.median for limit in limits) / ours.median
 
 
 @contextlib.contextmanager

@@ -38,7 +38,9 @@ def race(
     Each is a list of calls to rotate through, which keeps large inputs out of the cache.
     `rest_seconds` before a turn lets the previous contestant's threads stop spinning.
     """
-    rotations = {name: itertools.cycle(calls) for name, calls in contestants.items()}
+    # One position for all, so that nobody reads the input that another has just cached.
+    turns = itertools.count()
+    rotations = {name: _rotation(calls, turns) for name, calls in contestants.items()}
     repeats = {name: _repeats(rotation, turn_seconds) for name, rotation in rotations.items()}
     samples: dict[Name, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
@@ -47,6 +49,10 @@ def race(
             _time(rotation, repeats[name] // 4)  # Wake its threads and warm its code again.
             samples[name].append(_time(rotation, repeats[name]) / repeats[name])
     return {name: Timing.of(times) for name, times in samples.items()}
+
+
+def _rotation(calls: Calls, turns: Iterator[int]) -> Iterator[Callable[[], object]]:
+    return (calls[turn % len(calls)] for turn in turns)
 
 
 def _repeats(rotation: Iterator[Callable[[], object]], turn_seconds: float) -> int:

@@ -41,10 +41,9 @@ def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
     if table_bytes < FIRST_CACHE_BYTES or (size >= 128 and 4 * table_bytes <= _second_cache()):
         return 0
     if table_bytes < SHARED_CACHE_BYTES:
-        return 16
-    if size <= 32:
-        return 64
-    return 32 if size <= 256 or dtype.startswith("int") else 16
+        return 16 if 2 * table_bytes < SHARED_CACHE_BYTES else 32
+    # Narrow rows, and the narrow passes over quantized ones, go by fastest.
+    return 128 if size <= 128 else 64 if size <= 256 or dtype.startswith("int") else 32
 
 
 @functools.cache

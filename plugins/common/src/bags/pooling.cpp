@@ -4,6 +4,7 @@
 
 #include "bags/filter.h"
 #include "bags/normalize.h"
+#include "bags/prefetch.h"
 #include "bags/tiling.h"
 
 namespace dispatch {
@@ -48,6 +49,7 @@ void pool_bags(const Rows& rows, const Bags& bags, const Pooling& pooling, int64
     const Output<float> block = out.from(bag - first);
     if (filters) {
       const Bags kept = filter.apply(bags, bag, end);
+      if (!is_cached(rows)) prefetch_rows(rows, kept.indices, {}, 0, pooling.prefetch);
       if (rows.dim) run_tiles(rows, kept, pooling, 0, end - bag, block);
       for (int64_t row = 0; pooling.remapping.data && row < end - bag; ++row) {
         count_zero_rows(block.row(row), rows.dim, pooling.mode, kept.edge(row + 1) - kept.edge(row),
@@ -93,7 +95,7 @@ std::vector<int64_t> split_by_lookups(const Bags& bags, int64_t count, int64_t p
 
 double pooling_nanoseconds(const Rows& rows, int64_t lookups, int64_t bags, int64_t other_bytes) {
   const double bytes = static_cast<double>(value_bytes(rows.storage, rows.dim));
-  const double miss = bytes * rows.count + other_bytes > kCachedBytes ? 8 + bytes / 16 : 0;
+  const double miss = is_cached(rows, other_bytes) ? 0 : 8 + bytes / 16;
   const double row = 1 + 0.04 * rows.dim;
   return lookups * (row + miss) + 2 * bags * row;
 }

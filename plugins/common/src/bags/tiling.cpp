@@ -49,10 +49,8 @@ class Tiling {
     const int64_t step = vectors_per_pass(vectors), last_start = (vectors - 1) / step * step;
     const Pass last_pass = pass(last_start, vectors - last_start);
     const Pass first_pass = pass(0, step);
-    const bool is_cached =
-        1.0 * rows_.count * value_bytes(rows_.storage, rows_.dim) <= kCachedBytes;
     for (Edges part{edges.first, edges.first}; part.last < edges.last; part.first = part.last) {
-      part.last = is_cached ? edges.last : part.first + 1;
+      part.last = is_cached(rows_) ? edges.last : part.first + 1;
       while (part.last < edges.last && part.lookups() < kLookupsPerPass) ++part.last;
       const Output<float> target = out.from(part.first - edges.first);
       // The passes before the last differ only in where they start.

@@ -5,9 +5,6 @@
 
 namespace dispatch {
 
-// Tables up to this size are taken to be in some cache.
-constexpr double kCachedBytes = 4 << 20;
-
 // `pool_bags` for the mode and the configuration alone, and rows of at least one column.
 void run_tiles(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,
                int64_t last, Output<float> out);

@@ -1,4 +1,5 @@
 #include "bags/pooling.h"
+#include "bags/prefetch.h"
 #include "rows/table_format.h"
 #include "runtime/parallel.h"
 
@@ -31,13 +32,14 @@ class EmbeddingBag : public Runner {
     check_ends(bags, count);
     const auto out = call.matrix_result<float>(Dtype::kFloat32, count, rows.dim);
     const Schedule schedule(threads_, pooling_nanoseconds(rows, bags.indices.count, count));
-    if (schedule.tasks() == 1) {
-      return schedule.run_alone([&] { pool_bags(rows, bags, pooling, 0, count, out); });
-    }
+    const auto pool_range = [&](int64_t first, int64_t last) {
+      if (!is_cached(rows))
+        prefetch_rows(rows, bags.indices, {}, bags.edge(first), pooling.prefetch);
+      pool_bags(rows, bags, pooling, first, last, out.from(first));
+    };
+    if (schedule.tasks() == 1) return schedule.run_alone([&] { pool_range(0, count); });
     const std::vector<int64_t> cuts = split_by_lookups(bags, count, schedule.tasks());
-    schedule.run(schedule.tasks(), [&](int64_t task) {
-      pool_bags(rows, bags, pooling, cuts[task], cuts[task + 1], out.from(cuts[task]));
-    });
+    schedule.run(schedule.tasks(), [&](int64_t task) { pool_range(cuts[task], cuts[task + 1]); });
   }
 
   TableFormat format_;

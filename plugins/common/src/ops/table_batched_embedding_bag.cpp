@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "bags/group.h"
-#include "rows/floats.h"
+#include "bags/prefetch.h"
 #include "runtime/parallel.h"
 
 namespace dispatch {
@@ -10,18 +10,8 @@ namespace {
 // A feature's first rows are fetched this many look-ups early, since its own kernel cannot.
 constexpr int64_t kLookupsAhead = 48;
 
-// For a position whose index is not checked yet.
-void prefetch_row(const Feature& feature, int64_t position) {
-  const Rows& rows = feature.rows;
-  uint64_t row = feature.bags.indices[position];
-  if (feature.remapping.data && row < static_cast<uint64_t>(feature.remapping.count))
-    row = feature.remapping[row];
-  if (row >= static_cast<uint64_t>(rows.count)) return;
-  // The hardware follows on from the start of a wide row.
-  prefetch_bytes(rows.values + static_cast<int64_t>(row) * rows.stride,
-                 std::min(value_bytes(rows.storage, rows.dim), 8 * kCacheLine));
-  if (is_quantized(rows.storage))
-    prefetch(reinterpret_cast<uintptr_t>(rows.params) + row * rows.params_stride);
+void prefetch_rows(const Feature& feature, int64_t first, int64_t count) {
+  prefetch_rows(feature.rows, feature.bags.indices, feature.remapping, first, count);
 }
 
 template <Storage S>
@@ -31,8 +21,7 @@ void gather_rows(const Feature& feature, const Pooling& options, int64_t begin, 
   const LastVector last(S, rows.dim);
   const uint64_t ids = feature.remapping.data ? feature.remapping.count : rows.count;
   for (int64_t position = begin; position < end; ++position) {
-    if (options.prefetch && position + options.prefetch < end)
-      prefetch_row(feature, position + options.prefetch);
+    if (options.prefetch) prefetch_rows(feature, position + options.prefetch, 1);
     int64_t row = feature.bags.indices[position];
     if (static_cast<uint64_t>(row) >= ids) {
       if (!options.skip) throw InvalidInput{};
@@ -83,11 +72,8 @@ class TableBatchedEmbeddingBag : public Runner {
     for (int64_t number = first / batch, fetched = number + 1; number < end; ++number) {
       const Feature& feature = group.features[number];
       const int64_t horizon = feature.bags.indices.count + kLookupsAhead;
-      for (; fetched < end && group.features[fetched].begin < horizon; ++fetched) {
-        const Feature& later = group.features[fetched];
-        const int64_t head = std::min<int64_t>(later.lookups(), pooling.prefetch);
-        for (int64_t lookup = 0; lookup < head; ++lookup) prefetch_row(later, later.begin + lookup);
-      }
+      for (; fetched < end && group.features[fetched].begin < horizon; ++fetched)
+        prefetch_rows(group.features[fetched], group.features[fetched].begin, pooling.prefetch);
       const int64_t from = std::max<int64_t>(first - number * batch, 0);
       pooling.remapping = feature.remapping;
       pool_bags(feature.rows, feature.bags, pooling, from, std::min(last - number * batch, batch),

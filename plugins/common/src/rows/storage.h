@@ -63,6 +63,11 @@ struct Rows {
   int64_t params_stride;
 };
 
+// A guess, when `other_bytes` of other tables compete for the cache.
+inline bool is_cached(const Rows& rows, int64_t other_bytes = 0) {
+  return 1.0 * rows.count * value_bytes(rows.storage, rows.dim) + other_bytes <= 4 << 20;
+}
+
 // Calls body(constant) with `storage` as a compile-time constant.
 template <class Body>
 DISPATCH_INLINE void with_storage(Storage storage, Body&& body) {
