@@ -97,6 +97,9 @@ DISPATCH_INLINE Floats reduce_each(const Floats (&vectors)[8], Combine combine) 
 DISPATCH_INLINE Floats min_of_each(const Floats (&vectors)[8]) {
   return reduce_each(vectors, [](Floats a, Floats b) DISPATCH_LAMBDA { return min(a, b); });
 }
+DISPATCH_INLINE Floats sum_of_each(const Floats (&vectors)[8]) {
+  return reduce_each(vectors, [](Floats a, Floats b) DISPATCH_LAMBDA { return add(a, b); });
+}
 DISPATCH_INLINE Floats max_of_each(const Floats (&vectors)[8]) {
   return reduce_each(vectors, [](Floats a, Floats b) DISPATCH_LAMBDA { return max(a, b); });
 }

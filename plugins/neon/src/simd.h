@@ -118,6 +118,10 @@ DISPATCH_INLINE Floats min_of_each(const Floats (&vectors)[8]) {
   return reduce_each(vectors,
                      [](float32x4_t a, float32x4_t b) DISPATCH_LAMBDA { return vpminq_f32(a, b); });
 }
+DISPATCH_INLINE Floats sum_of_each(const Floats (&vectors)[8]) {
+  return reduce_each(vectors,
+                     [](float32x4_t a, float32x4_t b) DISPATCH_LAMBDA { return vpaddq_f32(a, b); });
+}
 DISPATCH_INLINE Floats max_of_each(const Floats (&vectors)[8]) {
   return reduce_each(vectors,
                      [](float32x4_t a, float32x4_t b) DISPATCH_LAMBDA { return vpmaxq_f32(a, b); });

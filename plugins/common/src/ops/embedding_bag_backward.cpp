@@ -45,8 +45,7 @@ class EmbeddingBagBackward : public Runner {
       for (int64_t position = cuts[task], place = places[task]; position < cuts[task + 1];
            ++place) {
         rows[place] = uses.row_at(position);
-        position =
-            uses.sum_row(position, aside.empty() ? sums.row(place) : aside.data(), [](int64_t) {});
+        position = uses.sum_row(position, aside.empty() ? sums.row(place) : aside.data());
         if (!aside.empty()) std::copy_n(aside.data(), dim_, sums.row(place));
       }
     });

@@ -50,7 +50,8 @@ class TableBatchedUpdate : public Runner {
     }
     // Allocated now, so that running out of memory cannot leave a step half done. A spare cache
     // line keeps the tasks' sums apart.
-    const int64_t tasks = schedule.tasks(), sum_size = Uses::sum_size(widest) + kCacheLine / 4;
+    const int64_t tasks = schedule.tasks(),
+                  sum_size = TableStep::scratch_size(widest) + kCacheLine / 4;
     std::vector<float> sums(tasks * sum_size);
     const int64_t share = ceil_div(total, tasks);
     schedule.run(tasks, [&](int64_t task) {

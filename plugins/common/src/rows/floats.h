@@ -11,6 +11,7 @@ namespace dispatch {
 template <class Body>
 DISPATCH_INLINE void for_vectors(int64_t count, Body&& body) {
   int64_t position = 0;
+#pragma GCC unroll 2
   for (; position + kLanes <= count; position += kLanes) body(position, kLanes);
   if (position < count) body(position, static_cast<int>(count - position) & (kLanes - 1));
 }

@@ -13,12 +13,7 @@ constexpr int state_count(Rule rule) {
   return rule == Rule::kSgd ? 0 : rule == Rule::kAdam ? 2 : 1;
 }
 
-float sum_of_lanes(Floats vector) {
-  float lanes[kLanes];
-  simd::store(lanes, vector);
-  return ((lanes[0] + lanes[4]) + (lanes[1] + lanes[5])) +
-         ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7]));
-}
+constexpr int kRowsAhead = 32;
 
 }  // namespace
 
@@ -55,28 +50,47 @@ TableStep::TableStep(Rule rule, Value step, int64_t table, const Rows& rows)
 }
 
 template <Rule R, Storage S>
-DISPATCH_INLINE void TableStep::update_row(int64_t row, float* gradient) const {
-  const int64_t dim = rows_.dim;
+DISPATCH_INLINE Floats TableStep::gradient_at(const RowGradient& gradient, int64_t column,
+                                              int lanes) const {
+  const Floats g =
+      simd::mul(load_lanes(gradient.values, column, lanes), simd::splat(gradient.factor));
+  // Zero times an infinite weight would be NaN.
+  if (R != Rule::kRowwiseAdagrad || weight_decay_ == 0) return g;
+  const Floats weights = load_lanes<S>(rows_.values + gradient.row * rows_.stride, column, lanes);
+  return simd::fma(weights, simd::splat(weight_decay_), g);
+}
+
+template <Storage S>
+DISPATCH_INLINE Floats TableStep::squares_of(const RowGradient& gradient) const {
+  Floats squares = simd::zero();
+  for_vectors(rows_.dim, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
+    Floats g = gradient_at<Rule::kRowwiseAdagrad, S>(gradient, column, lanes);
+    if (lanes < kLanes) g = simd::select(simd::first_lanes(lanes), g, simd::zero());
+    squares = simd::fma(g, g, squares);
+  });
+  return squares;
+}
+
+// One lane to a row, so that eight rows share the wait for two divisions and a root.
+DISPATCH_INLINE void TableStep::rowwise_rates(const RowGradient* gradients, int count,
+                                              const Floats (&squares)[kLanes], float* rates) const {
+  const Floats dim = simd::splat(static_cast<float>(std::max<int64_t>(rows_.dim, 1)));
+  float totals[kLanes];
+  simd::store(totals, simd::div(simd::sum_of_each(squares), dim));
+  for (int lane = 0; lane < count; ++lane)
+    totals[lane] = state_[0][gradients[lane].row] += totals[lane];
+  const Floats divisors = simd::add(simd::sqrt(simd::load(totals)), simd::splat(eps_));
+  simd::store(rates, simd::div(simd::splat(-lr_), divisors));
+}
+
+template <Rule R, Storage S>
+DISPATCH_INLINE void TableStep::update_row(const RowGradient& gradient, float rate) const {
+  const int64_t row = gradient.row, dim = rows_.dim;
   const RowWriter<S> weights(const_cast<uint8_t*>(rows_.values) + row * rows_.stride, noise_key_,
                              row);
-  const Floats eps = simd::splat(eps_), decay = simd::splat(weight_decay_);
-  const bool decays = weight_decay_ != 0;  // Zero times an infinite weight would be NaN.
-  float rate = -lr_;
-  if constexpr (R == Rule::kRowwiseAdagrad) {
-    Floats squares = simd::zero();
-    for_vectors(dim, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
-      Floats g = simd::load(gradient + column);
-      if (decays)
-        simd::store(gradient + column, g = simd::fma(weights.load(column, lanes), decay, g));
-      if (lanes < kLanes) g = simd::select(simd::first_lanes(lanes), g, simd::zero());
-      squares = simd::fma(g, g, squares);
-    });
-    state_[0][row] += sum_of_lanes(squares) / static_cast<float>(std::max<int64_t>(dim, 1));
-    rate /= std::sqrt(state_[0][row]) + eps_;
-  }
-  const Floats rates = simd::splat(rate);
+  const Floats eps = simd::splat(eps_), rates = simd::splat(rate);
   for_vectors(dim, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
-    const Floats g = simd::load(gradient + column), w = weights.load(column, lanes);
+    const Floats g = gradient_at<R, S>(gradient, column, lanes), w = weights.load(column, lanes);
     const auto moved = [&](int slot, auto change) DISPATCH_LAMBDA {
       const Floats value = change(load_lanes(state_[slot], row * dim + column, lanes));
       store_lanes(state_[slot] + row * dim + column, value, lanes);
@@ -96,35 +110,57 @@ DISPATCH_INLINE void TableStep::update_row(int64_t row, float* gradient) const {
       };
       direction =
           simd::div(corrected(0, g), simd::add(simd::sqrt(corrected(1, simd::mul(g, g))), eps));
-      if (decays) direction = simd::fma(w, decay, direction);
+      if (weight_decay_ != 0) direction = simd::fma(w, simd::splat(weight_decay_), direction);
     }
     weights.store(column, lanes, simd::fma(direction, rates, w));
   });
 }
 
 template <Rule R, Storage S>
-void TableStep::apply_as(const Uses& uses, int64_t first, int64_t last, float* sum) const {
+DISPATCH_INLINE void TableStep::prefetch_row(int64_t row) const {
+  prefetch_bytes(rows_.values + row * rows_.stride,
+                 std::min(value_bytes(S, rows_.dim), Uses::kMostBytesAhead));
+  if constexpr (R == Rule::kRowwiseAdagrad)
+    return prefetch(reinterpret_cast<uintptr_t>(state_[0] + row));
+  for (int slot = 0; slot < state_count(R); ++slot)
+    prefetch_bytes(state_[slot] + row * rows_.dim, std::min(4 * rows_.dim, Uses::kMostBytesAhead));
+}
+
+template <Rule R, Storage S>
+void TableStep::apply_as(const Uses& uses, int64_t first, int64_t last, float* scratch) const {
   const TableStep self = *this;  // A copy, which stores to the table cannot alias.
-  const int64_t state_width = R == Rule::kRowwiseAdagrad ? 1 : rows_.dim;
-  const int64_t row_bytes = std::min(value_bytes(S, rows_.dim), Uses::kMostBytesAhead);
-  const int64_t state_bytes = std::min(4 * state_width, Uses::kMostBytesAhead);
-  const auto look_ahead = [&](int64_t row) DISPATCH_LAMBDA {
-    prefetch_bytes(self.rows_.values + row * self.rows_.stride, row_bytes);
-    for (int slot = 0; slot < state_count(R); ++slot)
-      prefetch_bytes(self.state_[slot] + row * state_width, state_bytes);
+  int64_t later = first;
+  const auto look_ahead = [&]() DISPATCH_LAMBDA {
+    if (later >= last) return;
+    self.prefetch_row<R, S>(uses.row_at(later));
+    later = uses.next_row(later);
   };
+  for (int row = 0; row < kRowsAhead; ++row) look_ahead();
+
   for (int64_t position = first; position < last;) {
-    const int64_t row = uses.row_at(position);
-    position = uses.sum_row(position, sum, look_ahead);
-    self.update_row<R, S>(row, sum);
+    RowGradient gradients[kLanes];
+    Floats squares[kLanes] = {};
+    int count = 0;
+    for (; count < kLanes && position < last; ++count) {
+      gradients[count] = uses.take_row(position, scratch + count * Uses::sum_size(self.rows_.dim));
+      if constexpr (R == Rule::kRowwiseAdagrad)
+        squares[count] = self.squares_of<S>(gradients[count]);
+    }
+    float rates[kLanes];
+    simd::store(rates, simd::splat(-self.lr_));
+    if constexpr (R == Rule::kRowwiseAdagrad) self.rowwise_rates(gradients, count, squares, rates);
+    for (int lane = 0; lane < count; ++lane) {
+      look_ahead();
+      self.update_row<R, S>(RowGradient{gradients[lane]}, rates[lane]);
+    }
   }
 }
 
-void TableStep::apply(const Uses& uses, int64_t first, int64_t last, float* sum) const {
+void TableStep::apply(const Uses& uses, int64_t first, int64_t last, float* scratch) const {
   with_float_storage(rows_.storage, [&](auto storage) {
     unroll<4>([&](auto number) {
       constexpr auto kRule = static_cast<Rule>(decltype(number)::value);
-      if (rule_ == kRule) apply_as<kRule, decltype(storage)::value>(uses, first, last, sum);
+      if (rule_ == kRule) apply_as<kRule, decltype(storage)::value>(uses, first, last, scratch);
     });
   });
 }

@@ -15,14 +15,23 @@ class TableStep {
   // `step` is a `dispatch.optim.Step`, and `rows` are those of its table number `table`.
   TableStep(Rule rule, Value step, int64_t table, const Rows& rows);
 
-  // Updates the rows in [first, last), which must start rows. `sum` is scratch for `sum_row`.
-  void apply(const Uses& uses, int64_t first, int64_t last, float* sum) const;
+  // Updates the rows in [first, last), which must start rows.
+  void apply(const Uses& uses, int64_t first, int64_t last, float* scratch) const;
+  static int64_t scratch_size(int64_t dim) { return kLanes * Uses::sum_size(dim); }
 
  private:
   template <Rule R, Storage S>
-  void apply_as(const Uses& uses, int64_t first, int64_t last, float* sum) const;
+  void apply_as(const Uses& uses, int64_t first, int64_t last, float* scratch) const;
   template <Rule R, Storage S>
-  void update_row(int64_t row, float* gradient) const;
+  simd::Floats gradient_at(const RowGradient& gradient, int64_t column, int lanes) const;
+  template <Storage S>
+  simd::Floats squares_of(const RowGradient& gradient) const;
+  void rowwise_rates(const RowGradient* gradients, int count, const simd::Floats (&squares)[kLanes],
+                     float* rates) const;
+  template <Rule R, Storage S>
+  void update_row(const RowGradient& gradient, float rate) const;
+  template <Rule R, Storage S>
+  void prefetch_row(int64_t row) const;
 
   Rule rule_;
   Rows rows_;

@@ -25,6 +25,13 @@ struct Gradient {
   int64_t stride;
 };
 
+// A row's gradient is `factor` times the floats at `values`.
+struct RowGradient {
+  int64_t row;
+  const void* values;
+  float factor;
+};
+
 class Uses {
  public:
   Uses(int64_t rows, int64_t dim) : rows_(rows), dim_(dim) {}
@@ -42,25 +49,35 @@ class Uses {
   int64_t row_start(int64_t position) const;
   int64_t count_rows(int64_t first, int64_t last) const;
 
+  // Where the row after the one at `position` starts.
+  DISPATCH_INLINE int64_t next_row(int64_t position) const {
+    const int64_t row = uses_[position].row;
+    while (++position < size() && uses_[position].row == row) {
+    }
+    return position;
+  }
+
   // Sums the row that starts at `position` into `sum` and returns where the next one starts.
-  // Calls look_ahead(row) for rows that are soon to come.
-  template <class LookAhead>
-  DISPATCH_INLINE int64_t sum_row(int64_t position, float* sum, LookAhead&& look_ahead) const {
-    const int64_t row = uses_[position].row, first = position, count = size(), dim = dim_;
-    do {
-      if (const int64_t later = position + kUsesAhead; later < count) {
-        prefetch_bytes(gradients_[uses_[later].bag], std::min(4 * dim, kMostBytesAhead));
-        look_ahead(uses_[later].row);
-      }
-      const uint8_t* gradient = gradients_[uses_[position].bag];
-      const simd::Floats factor = simd::splat(uses_[position].factor);
+  DISPATCH_INLINE int64_t sum_row(int64_t position, float* sum) const {
+    const int64_t first = position, end = next_row(position), dim = dim_;
+    for (; position < end; ++position) {
+      const RowGradient use = take_use(position);
       const bool is_first = position == first;
       for_vectors(dim, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
         const simd::Floats before = is_first ? simd::zero() : simd::load(sum + column);
-        simd::store(sum + column, simd::fma(load_lanes(gradient, column, lanes), factor, before));
+        simd::store(sum + column, simd::fma(load_lanes(use.values, column, lanes),
+                                            simd::splat(use.factor), before));
       });
-    } while (++position < count && uses_[position].row == row);
-    return position;
+    }
+    return end;
+  }
+
+  // The row that starts at `position`, which moves on. Only a row with several uses needs `sum`.
+  DISPATCH_INLINE RowGradient take_row(int64_t& position, float* sum) const {
+    const int64_t row = uses_[position].row;
+    if (position + 1 == size() || uses_[position + 1].row != row) return take_use(position++);
+    position = sum_row(position, sum);
+    return {row, sum, 1};
   }
 
   // How many floats `sum` must hold. Lanes past the row's end mean nothing.
@@ -68,7 +85,14 @@ class Uses {
   static constexpr int64_t kMostBytesAhead = 16 * kCacheLine;
 
  private:
-  static constexpr int64_t kUsesAhead = 10;
+  static constexpr int64_t kUsesAhead = 16;
+
+  DISPATCH_INLINE RowGradient take_use(int64_t position) const {
+    if (const int64_t later = position + kUsesAhead; later < size())
+      prefetch_bytes(gradients_[uses_[later].bag], std::min(4 * dim_, kMostBytesAhead));
+    const Use& use = uses_[position];
+    return {use.row, gradients_[use.bag], use.factor};
+  }
 
   int64_t rows_;
   int64_t dim_;
