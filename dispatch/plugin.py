@@ -19,6 +19,7 @@ from .runtime.errors import BackendError, InvalidInput
 from .runtime.hooks import API_VERSION, hookimpl
 from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.policy import current_settings
+from .runtime.shortcuts import Sample, Shortcut
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
 from .tables.formats import row_bytes
@@ -48,6 +49,8 @@ __all__ = [
     "Probe",
     "Product",
     "Runner",
+    "Sample",
+    "Shortcut",
     "Signature",
     "Step",
     "Table",

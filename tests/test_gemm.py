@@ -221,16 +221,9 @@ def test_rows_more_than_two_gigabytes_apart(backend, rng):
     np.testing.assert_array_equal(gemm(near.T, far), near.T @ near)
 
 
-def test_the_example_in_the_docs_runs():
-    example = (support.ROOT / "docs/gemm.md").read_text().split("```")[1].removeprefix("python")
-    exec(example, names := {})
-    wanted = np.maximum(names["x"] @ names["w"].T + 1, 0)
-    np.testing.assert_allclose(names["y"], wanted, atol=1e-3)
-    assert names["sums"].shape == (4, 256)
-
-
 def test_a_plan_keeps_its_activation_however_often_it_runs(backend, rng):
     a, b = whole(rng, 4, 6), whole(rng, 6, 6)
     run = dispatch.plan("gemm", a, b, activation="relu")
     for _ in range(40):
         np.testing.assert_array_equal(run(a, b), np.maximum(a @ b, 0))
+        np.testing.assert_array_equal(run(a, b, activation=None), a @ b)

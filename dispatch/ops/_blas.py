@@ -36,14 +36,16 @@ def blas_microseconds(signature: Signature) -> float:
 
 def _threads() -> int:
     """The BLAS keeps its own thread count, whatever ours is."""
+    return max((int(library.num_threads) for library in _libraries()), default=0) or usable_cpus()
+
+
+def _libraries() -> list[Any]:
     # The CPU plugins load threadpoolctl, and without them there is no choice to make.
-    if "threadpoolctl" in sys.modules and (libraries := _libraries()):
-        return max(int(library.num_threads) for library in libraries)
-    return usable_cpus()
+    return _found_by_threadpoolctl() if "threadpoolctl" in sys.modules else []
 
 
 @functools.cache
-def _libraries() -> list[Any]:
+def _found_by_threadpoolctl() -> list[Any]:
     controller = sys.modules["threadpoolctl"].ThreadpoolController()
     return list(controller.select(user_api="blas").lib_controllers)
 
@@ -53,4 +55,6 @@ def _width() -> int:
     """How much wider the BLAS's arithmetic is than that of AVX2 or NEON."""
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     has_matrix_unit = sys.platform == "darwin" and features.get("ASIMD")
-    return 8 if has_matrix_unit else 2 if features.get("AVX512F") else 1
+    # OPENBLAS_CORETYPE can hold it to AVX2.
+    is_held = any(getattr(blas, "architecture", "") in ("Haswell", "Zen") for blas in _libraries())
+    return 8 if has_matrix_unit else 2 if features.get("AVX512F") and not is_held else 1

@@ -76,6 +76,7 @@ def _lows_and_scales(x: NDArray[Any], symmetric: bool) -> tuple[NDArray[Any], ND
 SPEC = OpSpec(
     name="choose_qparams",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     reference=reference,
     reference_cost=lambda signature, threads: 30 + 0.001 * signature["size"],

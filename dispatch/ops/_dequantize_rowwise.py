@@ -78,6 +78,7 @@ def reference_cost(signature: Signature, threads: int) -> float:
 SPEC = OpSpec(
     name="dequantize_rowwise",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     result=result,
     reference=reference,

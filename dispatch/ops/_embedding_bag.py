@@ -241,6 +241,8 @@ def _check_bags(pooling: Pooling) -> None:
 SPEC = OpSpec(
     name="embedding_bag",
     prepare=prepare,
+    prepare_reads_values=False,
+    varying_operands=(1, 4),
     describe=describe,
     result=result,
     reference=reference,

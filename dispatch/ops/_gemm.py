@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..runtime.arrays import Array
 from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
-from ..runtime.kernel import Launch, Runner
+from ..runtime.shortcuts import Sample, Shortcut
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared
 from ..tables.packed import PANEL_COLUMNS, PackedMatrix
@@ -48,6 +48,7 @@ SUM_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
 }
 # Up to this many rows, one BLAS call for each panel beats unpacking the panels.
 ROWS_FOR_PANELS = 64
+SHORTCUT_FORMS = 256
 
 # No backend warns of overflow or NaN. NumPy keeps that setting in a context variable, and entering
 # a ready context takes a tenth of the time of `np.errstate`.
@@ -117,33 +118,34 @@ def reference(signature: Signature, a: Array, b: Array, bias: Array, out: Array 
     return out
 
 
-def reference_shortcut(
-    signature: Signature, launch: Launch, a: Array, b: Array, bias: None
-) -> Runner | None:
+def reference_shortcut(earlier: Shortcut | None, sample: Sample) -> Shortcut | None:
     """`a @ b` for arrays like these. The BLAS empties the caches, which makes `prepare` slow."""
-    if signature["packed"] or signature["activation"]:
+    signature = sample.signature
+    if sample.kwargs or signature["activation"]:
         return None
-    if 2 in (a.itemsize, b.itemsize) or a.ndim == b.ndim == 1:
+    a, b = sample.args
+    if not (type(a) is type(b) is ndarray and a.dtype is b.dtype and a.dtype in (FLOAT32, FLOAT64)):
         return None
-    a, b = as_given(signature, a, b)
-    dtype, layout = a.dtype, (a.shape, a.strides, b.shape, b.strides)
+    if a.ndim == b.ndim == 1:
+        return None
     # `dot` reaches the same BLAS call 0.7 us sooner. But it copies strided operands, clears its
     # result first, and with a K of 1 skips zeros that should meet a NaN.
     is_plain = all(matrix.ndim <= 2 and matrix.flags.forc for matrix in (a, b)) and len(b) > 1
     is_small = signature["m"] * signature["n"] <= 2048
-    product: Runner = ndarray.dot if is_plain and is_small else matmul
+    products = dict([*getattr(earlier, "products", {}).items()][-SHORTCUT_FORMS:])
+    form = (a.shape, a.strides, b.shape, b.strides)
+    products[form] = a.dtype, ndarray.dot if is_plain and is_small else matmul
 
-    def multiply(*args: Array) -> Array:
-        if len(args) == 2:
+    def multiply(args: tuple[Array, ...], kwargs: dict[str, Any], out: Array) -> Array:
+        if len(args) == 2 and out is None and not kwargs:
             a, b = args
-            if (
-                type(a) is type(b) is ndarray
-                and a.dtype is b.dtype is dtype
-                and (a.shape, a.strides, b.shape, b.strides) == layout
-            ):
-                return _WITHOUT_WARNINGS.copy().run(product, a, b)
+            if type(a) is type(b) is ndarray:
+                known = products.get((a.shape, a.strides, b.shape, b.strides))
+                if known and a.dtype is b.dtype is known[0]:
+                    return _WITHOUT_WARNINGS.copy().run(known[1], a, b)
         return None
 
+    vars(multiply)["products"] = products
     return multiply
 
 
@@ -243,6 +245,7 @@ def _multiply_by_panels(a: Array, b: PackedMatrix, out: Array) -> None:
 SPEC = OpSpec(
     name="gemm",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     result=result,
     reference=reference,

@@ -139,6 +139,7 @@ def _as_zero_point(value: Any, name: str, dtype: np.dtype[Any]) -> int:
 SPEC = OpSpec(
     name="gemm_int8",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     result=result,
     reference=reference,

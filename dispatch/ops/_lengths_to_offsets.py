@@ -81,6 +81,7 @@ def cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
 SPEC = OpSpec(
     name="lengths_to_offsets",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     result=result,
     reference=reference,

@@ -100,6 +100,7 @@ def quantize(
 QUANTIZE = OpSpec(
     name="quantize_per_tensor",
     prepare=prepare_quantize,
+    prepare_reads_values=False,
     describe=describe_quantize,
     result=lambda signature, x, *_: (x.shape, signature["codes"]),
     reference=quantize,
@@ -111,6 +112,7 @@ QUANTIZE = OpSpec(
 DEQUANTIZE = OpSpec(
     name="dequantize_per_tensor",
     prepare=prepare_dequantize,
+    prepare_reads_values=False,
     describe=describe_dequantize,
     result=lambda signature, q, *_: (q.shape, np.float32),
     reference=lambda signature, *operands: dequantized(*operands),

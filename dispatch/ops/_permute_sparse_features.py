@@ -75,6 +75,7 @@ def reference(
 SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     reference=reference,
     reference_cost=lambda s, threads: (

@@ -126,6 +126,7 @@ def _fault(row: NDArray[np.float64], bits: int) -> str:
 SPEC = OpSpec(
     name="quantize_rowwise",
     prepare=prepare,
+    prepare_reads_values=False,
     describe=describe,
     result=result,
     reference=reference,

@@ -150,6 +150,8 @@ def _through_remapping(group: TableGroup, table: int, read: RowReader) -> RowRea
 SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
+    prepare_reads_values=False,
+    varying_operands=(1, 4),
     describe=functools.partial(group_signature, NAME),
     result=result,
     reference=reference,

@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ..runtime import routes
 from ..runtime.arrays import ArrayHolder, arrays_in, as_array, is_foreign_array
 from ..runtime.backends import discovery_lock
 from ..runtime.device_api import Device
 from ..runtime.errors import InvalidInput
-from ..runtime.kernel import Runner
 from ..runtime.outputs import checked_output, kernel_can_fill
-from ..runtime.routes import Binding, Route, intercept, plain_run
+from ..runtime.routes import Binding, Call, Route, intercept, plain_run
+from ..runtime.shortcuts import Shortcut
 from ..runtime.spec import Arguments, Operands, Work
 from ..tuning.sketches import Sketch, sketch_call
 from .forms import Form, form_of, takers
@@ -29,9 +30,6 @@ from .forms import Form, form_of, takers
 MAX_TALLIES = 10_000
 MAX_EVENTS = 100_000
 MAX_PENDING_MARKS = 256
-
-# args, kwargs, operands, out
-Call = tuple[Operands, dict[str, Any], Operands, Any]
 
 
 class Tally:
@@ -72,9 +70,9 @@ class Log:
         self._pending_lock = threading.Lock()
         self.start = perf_counter_ns()
 
-    def new_tally(self, key: tuple[Any, ...], route: Route, call: Call) -> Tally:
-        thread, binding = key[0], key[1]
-        args, kwargs, operands, out = call
+    def new_tally(self, key: tuple[Any, ...], route: Route, binding: Binding, call: Call) -> Tally:
+        thread = key[0]
+        args, kwargs, out, operands = call
         tally = Tally(route, binding, thread)
         if thread not in self.thread_names:
             self.thread_names[thread] = threading.current_thread().name
@@ -159,8 +157,9 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
         if out is not None:
             inputs = (*args, *kwargs.values())
             out = checked_output(out, route.spec, binding.signature, operands, inputs)
-        elif not kwargs and binding.kernel.shortcut:
-            route.consider_shortcut(binding, args, operands)
+        binding.long_calls += 1
+        if binding.long_calls >= routes.CALLS_BEFORE_SHORTCUT:
+            route.consider_shortcut(key, binding, (args, kwargs, out, operands))
         device = None if binding.moves_data else binding.device
         first = device.mark() if device else None
         try:
@@ -175,21 +174,11 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
     finally:
         _threads_in_a_call.discard(thread)
 
-    parts: list[Any] = [thread, binding]
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        if type(value) is ndarray:
-            parts.append((value.dtype, value.shape, value.strides))
-        elif type(value) is str:
-            parts.append((value,))
-        else:
-            parts.append(takers.get(type(value), form_of)(value))
-    if kwargs:
-        parts += kwargs
-    if out is not None:
-        parts.append(form_of(out))
-    key = tuple(parts)
+    key = _tally_key([thread, binding], args, kwargs, out)
     for log in _logs:
-        tally = log.tallies.get(key) or log.new_tally(key, route, (args, kwargs, operands, out))
+        tally = log.tallies.get(key)
+        if tally is None:
+            tally = log.new_tally(key, route, binding, (args, kwargs, out, operands))
         tally.count += 1
         if setup:
             tally.setup_nanoseconds += setup
@@ -201,29 +190,40 @@ def _recorded_run(route: Route, args: Operands, kwargs: dict[str, Any], out: Any
     return result
 
 
-def _recorded_shortcut(route: Route, binding: Binding, shortcut: Runner) -> Runner:
-    """So that a repeated call is timed on the path that it takes without the profiler."""
-    if binding.device:
-        return lambda *args: None  # Only the long path reads a device's timers.
+def _tally_key(
+    parts: list[Any], args: Operands, kwargs: dict[str, Any], out: Any
+) -> tuple[Any, ...]:
+    """`parts`, which are the thread and what ran, and then the arguments' forms."""
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if type(value) is ndarray:
+            parts.append((value.dtype, value.shape, value.strides))
+        elif type(value) is str:
+            parts.append((value,))
+        else:
+            parts.append(takers.get(type(value), form_of)(value))
+    if kwargs:
+        parts += kwargs
+    if out is not None:
+        parts.append(form_of(out))
+    return tuple(parts)
 
-    def run(*args: Any) -> Any:
+
+def _recorded_shortcut(route: Route, shortcut: Shortcut) -> Shortcut:
+    """So that a repeated call is timed on the path that it takes without the profiler."""
+
+    def run(args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
         start = perf_counter_ns()
-        result = shortcut(*args)
+        result = shortcut(args, kwargs, out)
         elapsed = perf_counter_ns() - start
-        thread = get_ident()
-        if result is None or thread in _threads_in_a_call:
+        if result is None or (thread := get_ident()) in _threads_in_a_call:
             return result
-        parts: list[Any] = [thread, binding]
-        for value in args:
-            if type(value) is ndarray:
-                parts.append((value.dtype, value.shape, value.strides))
-            else:
-                parts.append(takers.get(type(value), form_of)(value))
-        key = tuple(parts)
+        key = _tally_key([thread, shortcut], args, kwargs, out)
         for log in _logs:
             tally = log.tallies.get(key)
             if tally is None:
-                tally = log.new_tally(key, route, (args, {}, route.prepare(*args)[1], None))
+                signature_key, operands = route.prepare(*args, **kwargs)
+                call = (args, kwargs, out, operands)
+                tally = log.new_tally(key, route, route.binding(signature_key), call)
             tally.count += 1
             tally.nanoseconds += elapsed
             log.events.append((tally, start, elapsed))

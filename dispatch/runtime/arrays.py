@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,9 +21,14 @@ _DLPACK_HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
 
 
 class ArrayHolder(ABC):
-    """A value made of arrays, such as a table, which can be moved or laid out anew."""
+    """A value made of arrays, such as a table, which can be moved or laid out anew.
+
+    `shortcut_parts` may name the slots that hold all its arrays and all else that an op's
+    `prepare` reads, which lets calls on it take shortcuts.
+    """
 
     __slots__ = ()
+    shortcut_parts: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def arrays(self) -> tuple[Array, ...]:

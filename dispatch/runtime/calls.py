@@ -28,9 +28,8 @@ def call(op: str, /, *args: Any, backend: str | None = None, out: Any = None, **
         route = None
     if route is None:
         route = policy.route(op)
-    shortcut = route.shortcut
-    if shortcut is not None and out is None and not kwargs:
-        result = shortcut(*args)
+    for shortcut in route.shortcuts:
+        result = shortcut(args, kwargs, out)
         if result is not None:
             return result
     return route.run(args, kwargs, out)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
+from .shortcuts import ShortcutMaker
 from .signature import Signature
 
 Config = Mapping[str, int | str | bool]
@@ -67,10 +68,10 @@ class Kernel:
     refuse: `(signature, threads)` to the reason why this kernel cannot run the call, or None.
     configs: `(signature, threads)` to the tunable configurations, the default first.
     variant: `(signature, config)` to a more precise name than `name`, for reports.
-    shortcut: lets repeated calls skip `prepare`. It takes `(signature, launch, *operands)` of a
-        call whose arguments were all positional and needed no conversion, and returns a function
-        of such arguments. That must check them itself, and return None unless they are valid
-        and have the same signature.
+    shortcut: lets repeated calls on host data skip `prepare`. It takes the shortcut that it last
+        returned for this op, or None, and a `Sample`. It returns None, or a function of a call's
+        `(args, kwargs, out)` that serves both. That must check them itself, and return None
+        unless they are valid and have the signature of a sample.
     out: the outputs that the bound function fills when given `out=`: aligned C-contiguous ones,
         or also 2-D ones with contiguous rows. Any other gets a copy of the result.
     repeatable: whether the result has the same bits on every run, thread count and layout.
@@ -84,7 +85,7 @@ class Kernel:
     refuse: Callable[[Signature, int], str | None] = _accept
     configs: Callable[[Signature, int], Sequence[Config]] = _one_config
     variant: Callable[[Signature, Config], str] | None = None
-    shortcut: Callable[..., Runner] | None = None
+    shortcut: ShortcutMaker | None = None
     out: Outputs = "never"
     repeatable: bool = True
     configs_agree: bool = True

@@ -24,9 +24,8 @@ def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
     route.binding(key)
 
     def run(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        shortcut = route.shortcut
-        if shortcut is not None and out is None and not kwargs:
-            result = shortcut(*args)
+        for shortcut in route.shortcuts:
+            result = shortcut(args, kwargs, out)
             if result is not None:
                 return result
         return route.run(args, kwargs, out)

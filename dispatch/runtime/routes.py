@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
 import weakref
 from collections.abc import Callable, Hashable
@@ -17,14 +16,18 @@ from .kernel import Kernel, Launch, Runner
 from .outputs import checked_output, copy_into, kernel_can_fill
 from .selection import Offer, resolve
 from .settings import Settings
+from .shortcuts import Sample, Shortcut, ShortcutMaker, traced
 from .signature import HOST, Signature
 from .spec import Operands, OpSpec, Prepared
 from .store import TuningWarning
 from .transfers import staged
 
 MAX_CACHED_KEYS = 1024
-# Making a shortcut costs as much as several calls, so it waits for a signature that stays.
+# Making a shortcut costs as much as several calls, so each further one waits this much longer.
 CALLS_BEFORE_SHORTCUT = 16
+
+# args, kwargs, out, operands
+Call = tuple[Operands, dict[str, Any], Any, Operands]
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +42,8 @@ class Binding:
     offer: Offer
     device: Device | None = None
     moves_data: bool = False
+    long_calls: int = 0  # Since its last try at a shortcut.
+    tries: int = 0
 
     def run(self, operands: Operands, out: Any = None) -> Any:
         """Run with an `out` that is already checked, and turn a kernel's refusal into an error."""
@@ -94,16 +99,7 @@ def _chosen(spec: OpSpec, signature: Signature, settings: Settings) -> Binding:
 class Route:
     """One op under one policy or plan: the cache from a call's key to its kernel."""
 
-    __slots__ = (
-        "__weakref__",
-        "_last",
-        "_repeats",
-        "bindings",
-        "prepare",
-        "settings",
-        "shortcut",
-        "spec",
-    )
+    __slots__ = ("__weakref__", "_made", "bindings", "prepare", "settings", "shortcuts", "spec")
 
     def __init__(
         self, spec: OpSpec, settings: Callable[[], Settings], prepare: Callable[..., Prepared]
@@ -111,10 +107,9 @@ class Route:
         self.spec = spec
         self.settings = settings
         self.prepare = prepare
-        self.shortcut: Runner | None = None
+        self.shortcuts: tuple[Shortcut, ...] = ()
         self.bindings: dict[Hashable, Binding] = {}
-        self._last: Binding | None = None
-        self._repeats = 0
+        self._made: dict[ShortcutMaker, Shortcut] = {}
         with discovery_lock:
             _routes.add(self)
 
@@ -123,11 +118,12 @@ class Route:
         binding = self.bindings.get(key) or self.binding(key)
         if out is not None:
             inputs = (*args, *kwargs.values())
-            return binding.run(
-                operands, checked_output(out, self.spec, binding.signature, operands, inputs)
-            )
-        if not kwargs and binding.kernel.shortcut:
-            self.consider_shortcut(binding, args, operands)
+            out = checked_output(out, self.spec, binding.signature, operands, inputs)
+        binding.long_calls += 1
+        if binding.long_calls >= CALLS_BEFORE_SHORTCUT:
+            self.consider_shortcut(key, binding, (args, kwargs, out, operands))
+        if out is not None:
+            return binding.run(operands, out)
         try:
             return binding.runner(*operands)
         except InvalidInput:
@@ -144,30 +140,34 @@ class Route:
         return binding
 
     def forget(self) -> None:
-        # A new dict, so that a look-up still resolving in another thread fills the old one.
-        self.bindings = {}
-        self.shortcut = None
+        with discovery_lock:
+            # A new dict, so that a look-up still resolving in another thread fills the old one.
+            self.bindings = {}
+            self._made, self.shortcuts = {}, ()
 
-    def consider_shortcut(self, binding: Binding, args: Operands, operands: Operands) -> None:
-        if binding is not self._last:
-            self._last, self._repeats = binding, 0
-        self._repeats += 1
-        if self._repeats % CALLS_BEFORE_SHORTCUT:
+    def consider_shortcut(self, key: Hashable, binding: Binding, call: Call) -> None:
+        binding.tries += 1
+        binding.long_calls = -binding.tries * CALLS_BEFORE_SHORTCUT
+        make, out = binding.kernel.shortcut, call[2]
+        if make is None or binding.device:
             return
-        is_reference = binding.kernel.shortcut is self.spec.reference_shortcut
-        if is_reference or all(map(operator.is_, args, operands)):
-            assert binding.kernel.shortcut is not None
-            shortcut = binding.kernel.shortcut(binding.signature, binding.launch, *operands)
-            wrap = _wrap_shortcut
-            if wrap is not None and shortcut is not None:
-                shortcut = wrap(self, binding, shortcut)
-            self.shortcut = shortcut
-            if wrap is not _wrap_shortcut:  # Another thread has just called `intercept`.
-                self.shortcut = None
+        if out is not None and not kernel_can_fill(binding.kernel, out):
+            return
+        sample = Sample(binding.signature, binding.runner, *call)
+        if not self.spec.prepare_reads_values:
+            sample = traced(sample, self.spec.varying_operands)
+        with discovery_lock:
+            is_current = self.bindings.get(key) is binding
+            if is_current and (shortcut := make(self._made.get(make), sample)):
+                self._made[make] = shortcut
+                self.offer_shortcuts()
+
+    def offer_shortcuts(self) -> None:
+        made, wrap = self._made.values(), _wrap_shortcut
+        self.shortcuts = tuple(wrap(self, shortcut) if wrap else shortcut for shortcut in made)
 
 
-ShortcutWrapper = Callable[[Route, Binding, Runner], Runner]
-
+ShortcutWrapper = Callable[[Route, Shortcut], Shortcut]
 _routes: weakref.WeakSet[Route] = weakref.WeakSet()
 _wrap_shortcut: ShortcutWrapper | None = None
 plain_run = Route.run
@@ -183,7 +183,7 @@ def intercept(run: Callable[..., Any] = plain_run, wrap: ShortcutWrapper | None 
         Route.run = run  # type: ignore[method-assign]
         _wrap_shortcut = wrap
         for route in list(_routes):
-            route.shortcut = None
+            route.offer_shortcuts()
 
 
 def forget_choices() -> None:

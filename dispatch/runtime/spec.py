@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .shortcuts import ShortcutMaker
 from .signature import Signature
 
 Operands = tuple[Any, ...]
@@ -84,13 +85,16 @@ class OpSpec:
 
     prepare: a plain function with the op's public parameters. It checks and converts them and
         returns `(key, operands)`. It runs on every call.
+    prepare_reads_values: False if it looks only at its arrays' types, shapes and strides. A
+        kernel's `shortcut` can then repeat its work.
+    varying_operands: for such an op, the 1-D operands of one length, where `prepare` uses only
+        that length's size class.
     describe: turns a key into a `Signature`. Not needed if the key is one.
     reference: `(signature, *operands)`, in NumPy. If it has an `out` parameter, it is given
         outputs whose rows are contiguous.
     reference_cost: `(signature, threads)` to estimated microseconds.
     reference_repeatable: whether the reference gives the same bits for every layout.
-    reference_shortcut: like a kernel's `shortcut`, for the reference. It is also offered calls
-        whose arguments were converted, and may decline by returning None.
+    reference_shortcut: like a kernel's `shortcut`, for the reference.
     result: `(signature, *operands)` to `(shape, dtype)`. With it the op accepts `out=`, which
         the dispatcher checks; `prepare` never receives it.
     diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the
@@ -108,10 +112,12 @@ class OpSpec:
     name: str
     prepare: Callable[..., Prepared]
     reference: Callable[..., Any]
+    prepare_reads_values: bool = True
+    varying_operands: tuple[int, ...] = ()
     describe: Callable[[Any], Signature] = _key_is_signature
     reference_cost: Callable[[Signature, int], float] = _slower_than_any_kernel
     reference_repeatable: bool = True
-    reference_shortcut: Callable[..., Any] | None = None
+    reference_shortcut: ShortcutMaker | None = None
     result: Callable[..., tuple[tuple[int, ...], Any]] | None = None
     diagnose: Callable[..., Operands | None] | None = None
     expected: Callable[..., Expected] | None = None

@@ -64,6 +64,7 @@ class TableGroup(ArrayHolder):
         "index_remapping",
         "tables",
     )
+    shortcut_parts = ("format", "held_arrays")
     tables: tuple[Table, ...]
     feature_table_map: tuple[int, ...]
     index_remapping: tuple[Array, ...]

@@ -30,7 +30,7 @@ class PackedMatrix(ArrayHolder):
     A float32 panel's row is a cache line, and four int8 are one operand of a dot product.
     """
 
-    __slots__ = ("data", "shape")
+    __slots__ = shortcut_parts = ("data", "shape")
     data: Array
     shape: tuple[int, int]
 

@@ -35,7 +35,7 @@ class Table(ArrayHolder):
     `scale_bias` is the float32 [rows, 2] array of the "split" layout, else None.
     """
 
-    __slots__ = ("data", "format", "scale_bias")
+    __slots__ = shortcut_parts = ("data", "format", "scale_bias")
     data: Array
     scale_bias: Array
     format: TableFormat

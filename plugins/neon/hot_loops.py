@@ -4,6 +4,7 @@ Usage: hot_loops.py LIBRARY, an unstripped build. It fails if any kernel's loop 
 or handles elements one by one, and prints llvm-mca's cycles per row beside a bound.
 """
 
+import itertools
 import math
 import re
 import subprocess
@@ -21,7 +22,7 @@ STORAGES = ("F32", "F16", "BF16", "U8F32", "U8F16", "U8Split", "U4", "U2")
 REDUCTIONS = ("sum", "weighted", "max")
 EDGES = ("line", "whole", "overlap", "short")
 
-KERNEL = re.compile(r"pool_tile<\S+\)(\d), (\w+), \S+\)(\d), (\d+), \S+\)(\d)>")
+KERNEL = re.compile(r"pool_tile<\S+\)(\d), (\w+), \S+\)(\d), (\d+), \S+\)(\d), \S+\)(\d)>")
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z) .*?(0x[0-9a-f]+)$")
 # The stack, a call, a byte or half load, or a move into one lane.
 SLOW = re.compile(r"\b(sp|x29)\b|^bl|^ldu?rs?[bh] |^\w+ (v\d+\.\w|\{.*\})\[")
@@ -61,6 +62,7 @@ class Kernel(NamedTuple):
     reduce: str
     vectors: int
     edge: str
+    subnormals: bool
 
 
 def kernels(library: str) -> Iterator[tuple[Kernel, dict[int, str]]]:
@@ -68,7 +70,7 @@ def kernels(library: str) -> Iterator[tuple[Kernel, dict[int, str]]]:
     command = [OBJDUMP, "--disassemble", "--demangle", "--no-show-raw-insn", library]
     for function in subprocess.check_output(command, text=True).split("\n\n"):
         if found := KERNEL.search(function.partition("\n")[0]):
-            storage, index, reduce, vectors, edge = found.groups()
+            storage, index, reduce, vectors, edge, codes = found.groups()
             lines = re.findall(r"^ +([0-9a-f]+):\s+([^<\n/]+)", function, re.MULTILINE)
             yield (
                 Kernel(
@@ -77,6 +79,7 @@ def kernels(library: str) -> Iterator[tuple[Kernel, dict[int, str]]]:
                     REDUCTIONS[int(reduce)],
                     int(vectors),
                     EDGES[int(edge)],
+                    codes == "1",
                 ),
                 {int(address, 16): " ".join(text.split()) for address, text in lines},
             )
@@ -110,7 +113,7 @@ def estimate(loop: list[str], core: Core) -> float:
     return int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / ITERATIONS
 
 
-def bound(storage: str, reduce: str, core: Core) -> float:
+def bound(storage: str, reduce: str, subnormals: bool, core: Core) -> float:
     """Cycles per row if only the load pipes, or only the vector pipes, held the loop back."""
     _, bits, steps = FORMATS[storage]
     row_bytes, quads, is_quantized = DIM * bits // 8, DIM // 4, bits < 16
@@ -118,7 +121,7 @@ def bound(storage: str, reduce: str, core: Core) -> float:
     # Two indices: this row's and the prefetched one's.
     loads = row_bytes // 16 + prefetches + 2 + is_quantized + (reduce == "weighted")
     # To take the maximum of codes, they must be scaled first.
-    operations = quads * (steps + 1 + (is_quantized and reduce == "max"))
+    operations = quads * (steps - subnormals + 1 + (is_quantized and reduce == "max"))
     conversions = quads if storage == "F16" else 0
     return max(loads / core.loads, operations / core.vectors, conversions / core.conversions)
 
@@ -127,16 +130,17 @@ def table(loops: dict[Kernel, list[str]]) -> Iterator[str]:
     columns = (f"{core.name[-2:].upper()} cycles | bound | share" for core in CORES)
     yield f"| rows of {DIM} | reduction | {' | '.join(columns)} |"
     yield "|---|---|" + "--:|" * 3 * len(CORES)
-    for storage, form in FORMATS.items():
-        for reduce in REDUCTIONS:
-            # The kernel that a table from `Table.from_array` gets.
-            choices = (Kernel(storage, "long", reduce, DIM // 8, edge) for edge in EDGES)
-            loop = next(loops[kernel] for kernel in choices if kernel in loops)
-            cells = [form.label, reduce]
-            for core in CORES:
-                cycles, least = estimate(loop, core), bound(storage, reduce, core)
-                cells += [f"{cycles:.1f}", f"{least:.1f}", f"{least / cycles:.0%}"]
-            yield f"| {' | '.join(cells)} |"
+    for storage, subnormals, reduce in itertools.product(FORMATS, (False, True), REDUCTIONS):
+        # The kernel that a table from `Table.from_array` gets.
+        choices = (Kernel(storage, "long", reduce, DIM // 8, edge, subnormals) for edge in EDGES)
+        loop = next((loops[kernel] for kernel in choices if kernel in loops), None)
+        if loop is None:
+            continue
+        cells = [FORMATS[storage].label + " as subnormals" * subnormals, reduce]
+        for core in CORES:
+            cycles, least = estimate(loop, core), bound(storage, reduce, subnormals, core)
+            cells += [f"{cycles:.1f}", f"{least:.1f}", f"{least / cycles:.0%}"]
+        yield f"| {' | '.join(cells)} |"
 
 
 def main(library: str) -> None:

@@ -10,12 +10,13 @@ BACKEND = __name__.partition(".")[0].removeprefix("dispatch_")
 LIBRARY = "_dispatch_kernels"
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)
+extend_shortcut = _library.extend_shortcut
 
 
-def bind(signature: Signature, launch: Launch, *, runner: str = "", **extra: Any) -> Runner:
-    """The native runner of that name, or else of the op's."""
+def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
+    """The op's native runner."""
     settings = {**signature.facts, **signature.sizes, **launch.config, "threads": launch.threads}
-    bound: Runner = _library.bind(runner or signature.op, {**settings, **extra})
+    bound: Runner = _library.bind(signature.op, {**settings, **extra})
     return bound
 
 
@@ -30,6 +31,7 @@ def native_kernel(op: str, microseconds: Callable[[Signature], float], **details
         op=op,
         name=f"{op}_{BACKEND}",
         cost=lambda signature, threads: spread(microseconds(signature), threads),
+        shortcut=extend_shortcut,
         **{"bind": bind, **details},
     )
 

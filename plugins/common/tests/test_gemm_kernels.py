@@ -6,21 +6,11 @@ import numpy as np
 import pytest
 
 import dispatch
-from dispatch.plugin import Arguments, BackendError, Launch
+from dispatch.plugin import Arguments, BackendError
 from dispatch.runtime import registry
 from dispatch.testing import layouts
 
 TILES = {"gemm": {8: 8, 16: 6, 32: 3, 64: 1}, "gemm_int8": {8: 6, 16: 6, 32: 2}}
-
-
-@pytest.fixture
-def run(cpu_backend):
-    def run_configured(op, arguments, threads=1, **config):
-        signature, operands = registry.find_op(op, ()).examine(arguments)
-        (kernel,) = (k for k in registry.started(cpu_backend, ()).kernels if k.op == op)
-        return kernel.bind(signature, Launch(threads, config))(*operands)
-
-    return run_configured
 
 
 def tiles(op):

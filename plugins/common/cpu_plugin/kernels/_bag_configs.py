@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from dispatch.plugin import Config, Launch, Runner, Signature, row_bytes
 
@@ -30,8 +29,8 @@ def bag_configs(
     ]
 
 
-def bind_bags(signature: Signature, launch: Launch, **extra: Any) -> Runner:
-    return bind(signature, Launch(launch.threads, {"subnormals": False, **launch.config}), **extra)
+def bind_bags(signature: Signature, launch: Launch) -> Runner:
+    return bind(signature, Launch(launch.threads, {"subnormals": False, **launch.config}))
 
 
 def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:

@@ -1,9 +1,8 @@
 """Pooling."""
 
 from collections.abc import Collection
-from typing import Any
 
-from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, row_bytes
+from dispatch.plugin import Config, Kernel, Signature, row_bytes
 
 from ..native import BACKEND, native_kernel, refuse_unreadable_table
 from ._bag_configs import SHARED_CACHE_BYTES, bag_configs, bind_bags
@@ -25,27 +24,12 @@ def _variant(signature: Signature, config: Config) -> str:
     return f"embedding_bag_{form}_{BACKEND}_x{signature['dim']}"
 
 
-def _shortcut(signature: Signature, launch: Launch, *operands: Any) -> Runner:
-    table, _, offsets, bags, _, _, padding, skip = operands
-    return bind_bags(
-        signature,
-        launch,
-        runner="embedding_bag_shortcut",
-        table_format=table.format,
-        rows=table.rows,
-        extra_offsets=len(offsets) - bags,
-        padding=padding,
-        skip=skip,
-    )
-
-
 def kernels(features: Collection[str]) -> list[Kernel]:
     return [
         native_kernel(
             "embedding_bag",
             _microseconds,
             bind=bind_bags,
-            shortcut=_shortcut,
             refuse=refuse_unreadable_table,
             configs=lambda s, threads: bag_configs(s, [(s["dtype"], s["dim"])], features),
             variant=_variant,

@@ -2,11 +2,10 @@
 
 import functools
 from collections.abc import Collection
-from typing import Any
 
 from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
 
-from ..native import BACKEND, bind, spread
+from ..native import BACKEND, bind, extend_shortcut, spread
 from ._gemm_configs import completed, configs
 
 # Within a size class the two sides' times vary by this much, and a tie should go to NumPy's BLAS.
@@ -16,20 +15,6 @@ MARGIN = 1.25
 def _bind(signature: Signature, launch: Launch, dotprod: bool) -> Runner:
     config = completed(signature, launch.config)
     return bind(signature, Launch(launch.threads, config), dotprod=dotprod)
-
-
-def _shortcut(signature: Signature, launch: Launch, a: Any, b: Any, bias: None) -> Runner:
-    def sample(array: Any) -> tuple[object, ...]:
-        return type(array), array.dtype, array.shape + array.strides
-
-    return bind(
-        signature,
-        Launch(launch.threads, completed(signature, launch.config)),
-        runner="gemm_shortcut",
-        a_sample=sample(a),
-        b_sample=sample(b.data if signature["packed"] else b),
-        b_type=type(b),
-    )
 
 
 def _refuse_float64(signature: Signature, threads: int) -> str | None:
@@ -70,7 +55,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             op=op,
             name=f"{op}_{BACKEND}{suffix}",
             bind=functools.partial(_bind, dotprod=dotprod),
-            shortcut=_shortcut if op == "gemm" else None,
+            shortcut=extend_shortcut,
             cost=_cost,
             refuse=_refuse_float64,
             configs=configs,

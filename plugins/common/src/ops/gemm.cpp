@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <vector>
-
 #include "gemm/driver.h"
 #include "gemm/packing.h"
 
@@ -59,77 +56,17 @@ class Gemm : public Runner {
 
   void run(Call& call) const override {
     const Product product(call, layout_, Dtype::kFloat32);
-    compute(product, call[2].floats(product.n));
-  }
-
- protected:
-  void compute(const Product& product, const void* bias) const {
+    const void* bias = call[2].floats(product.n);
     multiply(product, blocking_, FloatArithmetic(product, blocking_, layout_.packed, bias, relu_));
   }
 
+ private:
   Layout layout_;
   Blocking blocking_;
   bool relu_;
 };
 
-// What is remembered of an array: (type, dtype, shape + strides).
-class Likeness {
- public:
-  explicit Likeness(Value sample) : type_(sample[0]), dtype_(sample[1]) {
-    for (int64_t at = 0; at < sample[2].length(); ++at) layout_.push_back(sample[2][at].integer());
-  }
-
-  // The first `free_axes` lengths may differ.
-  bool matches(Value value, int free_axes) const {
-    static _object* const kDtype = Value::intern("dtype");
-    if (!has_type(value, type_) || !value.has_member(kDtype, dtype_.value())) return false;
-    const Array array = value.array();
-    return 2 * static_cast<size_t>(array.ndim) == layout_.size() &&
-           std::equal(array.shape + free_axes, array.shape + array.ndim,
-                      layout_.begin() + free_axes) &&
-           std::equal(array.strides, array.strides + array.ndim, layout_.begin() + array.ndim);
-  }
-
-  static bool has_type(Value value, const Kept& type) {
-    static _object* const kClass = Value::intern("__class__");
-    return value.has_member(kClass, type.value());
-  }
-
- private:
-  Kept type_, dtype_;
-  std::vector<std::intptr_t> layout_;
-};
-
-// The shortcut. It takes (a, b) as the user gave them, and returns None unless they are like those
-// of the call that it was made from.
-class GemmShortcut : public Gemm {
- public:
-  explicit GemmShortcut(Value settings)
-      : Gemm(settings),
-        a_(settings.at("a_sample")),
-        b_(settings.at("b_sample")),
-        b_type_(settings.at("b_type")),
-        m_(settings.at("m").integer()),
-        rows_vary_(m_ > 0 && settings.at("a_sample")[2].length() == 4) {}
-
-  void run(Call& call) const override {
-    static _object* const kData = Value::intern("data");
-    if (call.size() != 2 || !a_.matches(call[0], rows_vary_)) return;
-    if (rows_vary_ && call[0].array().shape[0] / m_ != 1) return;
-    if (!Likeness::has_type(call[1], b_type_)) return;
-    if (!b_.matches(layout_.packed ? call[1].member(kData) : call[1], 0)) return;
-    compute(Product(call, layout_, Dtype::kFloat32), nullptr);
-  }
-
- private:
-  Likeness a_, b_;
-  Kept b_type_;
-  int64_t m_;
-  bool rows_vary_;  // A 2-D `a` may have any count of rows in the size class.
-};
-
-[[maybe_unused]] const bool registered =
-    register_runner<Gemm>("gemm") && register_runner<GemmShortcut>("gemm_shortcut");
+[[maybe_unused]] const bool registered = register_runner<Gemm>("gemm");
 
 }  // namespace
 }  // namespace dispatch::gemm

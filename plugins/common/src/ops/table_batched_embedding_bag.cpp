@@ -7,9 +7,6 @@
 namespace dispatch {
 namespace {
 
-// A feature's first rows are fetched this many look-ups early, since its own kernel cannot.
-constexpr int64_t kLookupsAhead = 48;
-
 void prefetch_rows(const Feature& feature, int64_t first, int64_t count) {
   prefetch_rows(feature.rows, feature.bags.indices, feature.remapping, first, count);
 }
@@ -69,11 +66,15 @@ class TableBatchedEmbeddingBag : public Runner {
   static void pool_range(const GroupCall& group, Pooling pooling, int64_t first, int64_t last,
                          Output<float> out) {
     const int64_t batch = group.batch, end = ceil_div(last, batch);
-    for (int64_t number = first / batch, fetched = number + 1; number < end; ++number) {
+    for (int64_t number = first / batch, fetched = number; number < end; ++number) {
       const Feature& feature = group.features[number];
-      const int64_t horizon = feature.bags.indices.count + kLookupsAhead;
-      for (; fetched < end && group.features[fetched].begin < horizon; ++fetched)
-        prefetch_rows(group.features[fetched], group.features[fetched].begin, pooling.prefetch);
+      // A feature's first rows are fetched early, since its own kernel cannot.
+      const int64_t horizon = feature.bags.indices.count + pooling.prefetch;
+      for (; fetched < end && group.features[fetched].begin < horizon; ++fetched) {
+        const Feature& later = group.features[fetched];
+        const int64_t head = later.bags.edge(std::max<int64_t>(first - fetched * batch, 0));
+        prefetch_rows(later, head, pooling.prefetch);
+      }
       const int64_t from = std::max<int64_t>(first - number * batch, 0);
       pooling.remapping = feature.remapping;
       pool_bags(feature.rows, feature.bags, pooling, from, std::min(last - number * batch, batch),

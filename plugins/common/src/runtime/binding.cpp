@@ -10,6 +10,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "runtime/shortcut.h"
+
 namespace py = pybind11;
 
 namespace dispatch {
@@ -19,7 +21,8 @@ using NumPy = py::detail::npy_api;
 
 static_assert(sizeof(long) == 8, "Dtype::kInt64 is NumPy's long");
 
-PyObject* invalid_input_error;
+PyObject* invalid_input_class;
+const NumPy* numpy;  // `NumPy::get()` would check its lock on every use.
 
 std::map<std::string, RunnerFactory>& factories() {
   static std::map<std::string, RunnerFactory> by_name;
@@ -39,18 +42,9 @@ PyObject* run_kernel(PyObject* capsule, PyObject* const* args, Py_ssize_t count,
     Call call(args, count, has_out ? args[count] : nullptr);
     static_cast<const Runner*>(PyCapsule_GetPointer(capsule, nullptr))->run(call);
     return call.release_results();
-  } catch (const InvalidInput&) {
-    PyErr_SetNone(invalid_input_error);
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::length_error&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (...) {
+    return raise_in_python();
   }
-  return nullptr;
 }
 
 PyMethodDef kernel_definition = {
@@ -67,6 +61,25 @@ py::object bind(const std::string& name, const py::dict& settings) {
 }
 
 }  // namespace
+
+PyObject* invalid_input_error() { return invalid_input_class; }
+
+PyObject* raise_in_python() {
+  try {
+    throw;
+  } catch (const InvalidInput&) {
+    PyErr_SetNone(invalid_input_class);
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::length_error&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  }
+  return nullptr;
+}
 
 void reject(const char* expectation) {
   throw std::invalid_argument(std::string("the native kernel expected ") + expectation);
@@ -86,29 +99,21 @@ std::string Value::bytes() const {
   return {PyBytes_AS_STRING(object_), static_cast<size_t>(PyBytes_GET_SIZE(object_))};
 }
 
-bool Value::is_integer_vector() const {
-  if (Py_TYPE(object_) != NumPy::get().PyArray_Type_) return false;
-  const Array view = array();
-  const char order =
-      py::detail::array_descriptor2_proxy(py::detail::array_proxy(object_)->descr)->byteorder;
-  return view.ndim == 1 && view.contiguous && view.kind == 'i' && view.itemsize >= 4 &&
-         order == '=';
-}
-
-bool Value::has_member(PyObject* name, Value member) const {
-  const auto found = py::reinterpret_steal<py::object>(PyObject_GetAttr(object_, name));
-  if (!found) PyErr_Clear();
-  return found.ptr() == member.object_;
-}
+bool Value::is_array() const { return numpy->PyArray_Check_(object_); }
 
 Array Value::array() const {
-  require(NumPy::get().PyArray_Check_(object_), "a NumPy array");
+  require(is_array(), "a NumPy array");
   const auto* array = py::detail::array_proxy(object_);
   const auto* dtype = py::detail::array_descriptor2_proxy(array->descr);
-  return {object_,        reinterpret_cast<uint8_t*>(array->data),
-          array->nd,      array->dimensions,
-          array->strides, dtype->elsize,
-          dtype->kind,    (array->flags & NumPy::NPY_ARRAY_C_CONTIGUOUS_) != 0};
+  return {array->descr,
+          reinterpret_cast<uint8_t*>(array->data),
+          array->nd,
+          array->dimensions,
+          array->strides,
+          dtype->elsize,
+          dtype->kind,
+          (array->flags & NumPy::NPY_ARRAY_C_CONTIGUOUS_) != 0,
+          array->flags & (NumPy::NPY_ARRAY_ALIGNED_ | NumPy::NPY_ARRAY_WRITEABLE_)};
 }
 
 Integers Value::integers() const {
@@ -152,19 +157,16 @@ PyObject* Value::intern(const char* name) {
   return checked<PyObject*>(PyUnicode_InternFromString(name), nullptr);
 }
 
-Kept::Kept(Value value) : value_(value) { Py_INCREF(value_.object_); }
-Kept::~Kept() { Py_DECREF(value_.object_); }
-
-void Call::drop_results() {
+Call::~Call() {
   while (result_count_ > 0) Py_DECREF(results_[--result_count_]);
 }
 
 Array Call::result(Dtype dtype, const std::intptr_t* shape, int ndim) {
-  return add_result(NumPy::get().PyArray_DescrFromType_(static_cast<int>(dtype)), shape, ndim);
+  return add_result(numpy->PyArray_DescrFromType_(static_cast<int>(dtype)), shape, ndim);
 }
 
 Array Call::result_like(const Array& model, const std::intptr_t* shape, int ndim) {
-  return add_result(Py_NewRef(py::detail::array_proxy(model.object)->descr), shape, ndim);
+  return add_result(Py_NewRef(model.dtype), shape, ndim);
 }
 
 Array Call::add_result(PyObject* new_dtype, const std::intptr_t* shape, int ndim) {
@@ -178,9 +180,8 @@ Array Call::add_result(PyObject* new_dtype, const std::intptr_t* shape, int ndim
             "an `out` like the result");
     object = Py_NewRef(std::exchange(out_, nullptr));
   } else {
-    const NumPy& numpy = NumPy::get();
-    object = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype.release().ptr(), ndim, shape,
-                                         nullptr, nullptr, 0, nullptr);
+    object = numpy->PyArray_NewFromDescr_(numpy->PyArray_Type_, dtype.release().ptr(), ndim, shape,
+                                          nullptr, nullptr, 0, nullptr);
   }
   results_[result_count_] = checked<PyObject*>(object, nullptr);
   return Value(results_[result_count_++]).array();
@@ -221,7 +222,8 @@ void WithoutGil::restore(PyThreadState* state) {
 
 PYBIND11_MODULE(_dispatch_kernels, module) {
   py::object error = py::module_::import("dispatch.plugin").attr("InvalidInput");
-  dispatch::invalid_input_error = error.release().ptr();
-  dispatch::NumPy::get();
+  dispatch::invalid_input_class = error.release().ptr();
+  dispatch::numpy = &dispatch::NumPy::get();
   module.def("bind", &dispatch::bind, "The named kernel, bound to a dict of settings.");
+  module.def("extend_shortcut", &dispatch::extend_shortcut, "A `Kernel.shortcut` for any op.");
 }

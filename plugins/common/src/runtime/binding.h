@@ -1,5 +1,4 @@
-// What an op's binding sees of Python. Only binding.cpp includes pybind11, which is slow to
-// compile.
+// What an op's binding sees of Python. It leaves out pybind11, which is slow to compile.
 #pragma once
 
 #include <initializer_list>
@@ -16,6 +15,10 @@ namespace dispatch {
 // Thrown on a bad value inside an array. The core then finds it and words the error.
 struct InvalidInput {};
 
+_object* invalid_input_error();
+// In a catch block: sets the Python error for what was caught, and returns null.
+_object* raise_in_python();
+
 // Guards memory against operands that the core should never send. Raises TypeError.
 [[noreturn]] void reject(const char* expectation);
 DISPATCH_INLINE void require(bool holds, const char* expectation) {
@@ -24,7 +27,7 @@ DISPATCH_INLINE void require(bool holds, const char* expectation) {
 
 // A view of a NumPy array, valid for the length of the call.
 struct Array {
-  _object* object;
+  _object* dtype;
   uint8_t* data;
   int ndim;
   const std::intptr_t* shape;
@@ -32,6 +35,7 @@ struct Array {
   int64_t itemsize;
   char kind;
   bool contiguous;
+  int flags;  // Whether it is aligned and writable.
 
   int64_t size() const {
     int64_t count = 1;
@@ -49,9 +53,7 @@ class Value {
   explicit Value(_object* object) : object_(object) {}
 
   bool is_none() const;
-  // Exactly an ndarray: 1-D, contiguous, int32 or int64, in native byte order.
-  bool is_integer_vector() const;
-  bool has_member(_object* name, Value member) const;
+  bool is_array() const;
   int64_t integer() const;
   double real() const;
   std::string text() const;
@@ -70,21 +72,7 @@ class Value {
   static _object* intern(const char* name);
 
  private:
-  friend class Kept;
   _object* object_;
-};
-
-// A Python object that a Runner holds on to.
-class Kept {
- public:
-  explicit Kept(Value value);
-  Kept(const Kept&) = delete;
-  ~Kept();
-
-  Value value() const { return value_; }
-
- private:
-  Value value_;
 };
 
 // NumPy's type numbers.
@@ -97,9 +85,8 @@ class Call {
   Call(_object* const* operands, int64_t count, _object* out)
       : operands_(operands), count_(count), out_(out) {}
   Call(const Call&) = delete;
-  ~Call() { drop_results(); }
+  ~Call();
 
-  int64_t size() const { return count_; }
   Value operator[](int64_t position) const {
     require(position < count_, "more operands");
     return Value(operands_[position]);
@@ -120,7 +107,6 @@ class Call {
     return {reinterpret_cast<T*>(array.data), array.strides[0] / int64_t{sizeof(T)}};
   }
 
-  void drop_results();
   _object* release_results();
 
  private:

@@ -1,0 +1,137 @@
+"""A call that takes a shortcut must do exactly what the long path would."""
+
+import gc
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import dispatch
+from dispatch.runtime import policy, registry, routes
+from dispatch.testing import layouts
+from support import W
+
+SPECS = [spec for spec in registry._core_ops.values() if not spec.prepare_reads_values]
+IDS, STARTS = np.array([0, 1, 2, 3]), np.array([0, 1])
+
+
+@pytest.fixture
+def long_calls(cpu_backend, fresh_dispatch, monkeypatch):
+    """Every call is made a shortcut at once. This lists the ops of those that took none."""
+    seen = []
+
+    def run(route, *call):
+        seen.append(route.spec.name)
+        return routes.plain_run(route, *call)
+
+    monkeypatch.setattr(routes, "CALLS_BEFORE_SHORTCUT", 0)
+    monkeypatch.setattr(routes.Route, "run", run)
+    with dispatch.using(backend=cpu_backend):
+        yield seen
+
+
+def outcome(run, *args, **kwargs):
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        try:
+            result = run(*args, **kwargs)
+        except (TypeError, ValueError, IndexError, dispatch.BackendError) as error:
+            return repr(error)
+    parts = [
+        np.asarray(x) for x in (result if type(result) is tuple else [result]) if x is not None
+    ]
+    return [(x.dtype, x.shape, x.tobytes()) for x in parts], [str(w.message) for w in warned]
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
+def test_each_conformance_case_among_the_shortcuts_of_the_others(long_calls, rng, spec):
+    route, taken = policy.current_policy().route(spec.name), 0
+    for case in spec.cases(rng, False):
+        if case.as_is or "out" in case.arguments.kwargs:
+            continue
+        for arguments in (case.arguments, layouts.relaid(case.arguments, layouts.misaligned)):
+            args, kwargs = arguments.args, arguments.kwargs
+            first = outcome(dispatch.call, spec.name, *args, **kwargs)
+            assert outcome(route.run, args, kwargs, None) == first, case.name
+            long_calls.clear()
+            assert outcome(dispatch.call, spec.name, *args, **kwargs) == first, case.name
+            taken += not long_calls
+    assert taken
+
+
+def test_indices_may_vary_within_their_size_class_and_weights_must_follow(long_calls):
+    table, ones = dispatch.Table.from_array(W), np.ones(9, np.float32)
+
+    def total(lookups, weights):
+        ids = np.arange(lookups) % 4
+        sums = dispatch.call("embedding_bag", table, ids, STARTS, per_sample_weights=ones[:weights])
+        return sums[:, 0].sum()
+
+    assert [total(count, count) for count in (5, 4, 7, 8, 3)] == [16, 15, 22, 30, 7]
+    assert len(long_calls) == 3
+    with pytest.raises(ValueError, match="per_sample_weights has shape"):
+        total(5, 6)
+
+
+def test_options_and_their_names_are_compared(long_calls):
+    table = dispatch.Table.from_array(W)
+    calls = [
+        ({"mode": "mean"}, 14 / 3),
+        ({"mode": "max"}, 8),
+        ({"padding_idx": 1}, 12),
+        ({"padding_idx": -1}, 6),
+        ({"l2_normalize": 1}, 101**-0.5),
+    ]
+    for options, wanted in calls * 2:
+        sums = dispatch.call("embedding_bag", table, IDS, STARTS, **options)
+        assert sums[1, 0] == pytest.approx(wanted)
+    assert len(long_calls) == len(calls)
+    with pytest.raises(TypeError, match="padding_idx must be an integer"):
+        dispatch.call("embedding_bag", table, IDS, STARTS, padding_idx=True)
+    # The last row is another one in a taller table of the same format.
+    taller = dispatch.Table.from_array(np.r_[W, W[:1]])
+    assert dispatch.call("embedding_bag", taller, IDS, STARTS, padding_idx=-1)[1, 0] == 14
+
+
+def test_out_is_still_checked(long_calls):
+    storage = np.r_[W, W]
+    group = dispatch.TableGroup([storage[:4]])
+
+    def look_up(ids, out, mode="sum"):
+        offsets = np.array([0, 1, len(ids)])
+        return dispatch.call("table_batched_embedding_bag", group, ids, offsets, mode=mode, out=out)
+
+    for out in np.zeros((2, 2, 2), np.float32):
+        assert look_up(IDS, out) is out and out.tolist() == [[1, 10], [14, 140]]
+    assert len(long_calls) == 1
+    with pytest.raises(ValueError, match="shares memory"):
+        look_up(IDS, storage[3:5])
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        look_up(IDS, out)
+    np.testing.assert_array_equal(look_up(IDS, storage[4:], "none"), W)
+    with pytest.raises(ValueError, match="out has shape"):
+        look_up(np.r_[IDS, 0], storage[4:], "none")
+    np.testing.assert_array_equal(storage, np.r_[W, W])
+
+
+def test_an_array_given_twice_does_not_stand_for_both_later(long_calls):
+    square, other = W[:2].copy(), W[2:].copy()
+    dispatch.call("gemm", square, square)
+    np.testing.assert_array_equal(dispatch.call("gemm", square, other), square @ other)
+
+
+def test_an_option_given_as_an_array_is_read_each_time(long_calls):
+    x = np.full(3, 8, np.float32)
+    codes = [dispatch.call("quantize_per_tensor", x, np.array(step), 0)[0] for step in (1.0, 4.0)]
+    assert codes == [8, 2]
+
+
+def test_a_shortcut_keeps_no_array_alive(long_calls):
+    table, out = dispatch.Table.from_array(W), np.empty((2, 2), np.float32)
+    for _ in range(2):
+        dispatch.call("embedding_bag", table, IDS, STARTS, out=out)
+    watched = [weakref.ref(table.data), weakref.ref(out)]
+    del table, out
+    gc.collect()
+    assert len(long_calls) == 1 and [ref() for ref in watched] == [None, None]
