@@ -96,7 +96,6 @@ def work(
 SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
-    prepare_reads_values=False,
     describe=describe,
     reference=reference,
     reference_cost=lambda s, threads: 60 + 0.08 * s["items"] + 0.005 * s["bags"],
