@@ -16,7 +16,8 @@ import click
 
 import dispatch
 from dispatch.cli.output import duration
-from dispatch.diagnostics.hardware import cpu_features, cpu_name
+from dispatch.diagnostics.hardware import cpu_name
+from dispatch.runtime.cpus import cpu_features
 
 from . import suites
 from .harness import Cost, Outcome, run_row

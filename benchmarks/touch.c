@@ -1,42 +1,56 @@
-// The limit of a memory-bound kernel: read one byte of each cache line that it needs.
+// The limit of a memory-bound kernel: touch one byte of each cache line that it reads or writes.
 #include <stdint.h>
 
 enum { kLine = 64 };
 
+// Bags of `length` rows, each with a result of `result_bytes`.
+typedef struct {
+  int64_t bags, length, row_bytes, result_bytes, ahead;
+} Bags;
+
 // With `lines` a constant, the inner loops unroll as a kernel's do.
-static inline __attribute__((always_inline)) uint64_t touch_lines(const uint8_t* const* rows,
-                                                                  int64_t count, int64_t last_byte,
-                                                                  int64_t lines, int64_t ahead) {
-  uint64_t sum = 0;
-  for (int64_t position = -ahead; position < count; ++position) {
-    if (position + ahead < count) {
-      const uint8_t* later = rows[position + ahead];
+static inline __attribute__((always_inline)) void touch_lines(const uint8_t* const* rows,
+                                                              uint8_t* const* results, Bags bags,
+                                                              int64_t lines) {
+  const int64_t count = bags.bags * bags.length, last_byte = bags.row_bytes - 1;
+  int64_t position = -bags.ahead;
+  for (int64_t bag = 0; bag < bags.bags; ++bag) {
+    uint8_t sum = 0;
+    for (; position < (bag + 1) * bags.length; ++position) {
+      if (position + bags.ahead < count) {
+        const uint8_t* later = rows[position + bags.ahead];
 #pragma GCC unroll 8
-      for (int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + line * kLine);
-      if (((uintptr_t)later | (last_byte + 1)) % kLine) __builtin_prefetch(later + last_byte);
+        for (int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + line * kLine);
+        if (((uintptr_t)later | bags.row_bytes) % kLine) __builtin_prefetch(later + last_byte);
+      }
+      if (position < 0) continue;
+#pragma GCC unroll 8
+      for (int64_t line = 0; line < lines; ++line) sum += rows[position][line * kLine];
+      sum += rows[position][last_byte];
     }
-    if (position < 0) continue;
-#pragma GCC unroll 8
-    for (int64_t line = 0; line < lines; ++line) sum += rows[position][line * kLine];
-    sum += rows[position][last_byte];
+    for (int64_t offset = 0; offset < bags.result_bytes; offset += kLine)
+      results[bag][offset] = sum;
   }
-  return sum;
 }
 
-uint64_t touch_rows(const uint8_t* const* rows, int64_t count, int64_t row_bytes, int64_t ahead) {
-  const int64_t lines = (row_bytes + kLine - 1) / kLine;
+void touch_rows(const uint8_t* const* rows, uint8_t* const* results, const Bags* bags) {
+  const int64_t lines = (bags->row_bytes + kLine - 1) / kLine;
 #define WITH(constant) \
-  if (lines == constant) return touch_lines(rows, count, row_bytes - 1, constant, ahead);
+  if (lines == constant) return touch_lines(rows, results, *bags, constant);
   WITH(1)
-  WITH(2)
-  WITH(3) WITH(4) WITH(7) WITH(8) return touch_lines(rows, count, row_bytes - 1, lines, ahead);
+  WITH(2) WITH(3) WITH(4) WITH(7) WITH(8) WITH(12) WITH(24)
+      touch_lines(rows, results, *bags, lines);
 }
 
-uint64_t touch_bytes(const uint8_t* start, int64_t count, int64_t ahead) {
-  uint64_t sum = 0;
-  for (int64_t offset = 0; offset < count; offset += kLine) {
-    __builtin_prefetch((const void*)((uintptr_t)start + offset + ahead));
-    sum += start[offset];
+typedef struct {
+  int64_t bytes, result_bytes, ahead;
+} Stream;
+
+void touch_bytes(const uint8_t* source, uint8_t* result, const Stream* given) {
+  const Stream stream = *given;
+  const int64_t step = (kLine << 16) * (stream.result_bytes - 1) / stream.bytes;
+  for (int64_t offset = 0, place = 0; offset < stream.bytes; offset += kLine, place += step) {
+    __builtin_prefetch((const void*)((uintptr_t)source + offset + stream.ahead));
+    ((volatile uint8_t*)result)[place >> 16] = source[offset];
   }
-  return sum;
 }

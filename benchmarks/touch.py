@@ -16,20 +16,34 @@ ROWS_AHEAD = (8, 16, 32, 64, 128)
 BYTES_AHEAD = (1024, 4096, 16_384)
 
 
-def touch_rows(tables: Sequence[NDArray[Any]], batches: Sequence[NDArray[Any]]) -> list[Calls]:
+def touch_rows(
+    tables: Sequence[NDArray[Any]], batches: Sequence[NDArray[Any]], length: int, dim: int
+) -> list[Calls]:
     """The tables have one width, and take equal shares of each batch of indices in turn."""
     starts, width = np.array([[table.ctypes.data] for table in tables]), tables[0].strides[0]
     addresses = [starts + ids.reshape(len(tables), -1).astype(np.int64) * width for ids in batches]
+    bags = len(batches[0]) // length
+    pooled = np.empty((bags, dim), np.float32)
+    places = np.arange(bags).reshape(-1, len(tables)).T.ravel()
+    results = pooled.ctypes.data + places * pooled.strides[0]
     return [
-        [_call("touch_rows", rows, rows.size, width, ahead) for rows in addresses]
+        [
+            _call("touch_rows", rows, results, [bags, length, width, 4 * dim, ahead], pooled)
+            for rows in addresses
+        ]
         for ahead in ROWS_AHEAD
     ]
 
 
-def touch_bytes(array: NDArray[Any]) -> list[Calls]:
-    return [[_call("touch_bytes", array, array.nbytes, ahead)] for ahead in BYTES_AHEAD]
+def touch_bytes(source: NDArray[Any], result_bytes: int) -> list[Calls]:
+    result = np.empty(result_bytes, np.uint8)
+    return [
+        [_call("touch_bytes", source, result, [source.nbytes, result_bytes, ahead])]
+        for ahead in BYTES_AHEAD
+    ]
 
 
-def _call(name: str, array: NDArray[Any], *sizes: int) -> functools.partial[object]:
-    start = array.ctypes.data_as(ctypes.c_void_p)
-    return functools.partial(compiled("touch.c")[name], start, *map(ctypes.c_int64, sizes))
+def _call(name: str, *arrays: Any) -> functools.partial[object]:
+    """It keeps the arrays alive, also any beyond those that the function takes."""
+    pointers = (np.asarray(array).ctypes.data_as(ctypes.c_void_p) for array in arrays)
+    return functools.partial(compiled("touch.c")[name], *pointers)

@@ -14,6 +14,7 @@ from .ops._products import Product, product_of
 from .optim import Step
 from .runtime.arrays import ArrayHolder, as_array, device_of
 from .runtime.convert import as_choice, as_flag, as_floats, as_indices, as_int
+from .runtime.cpus import cache_bytes
 from .runtime.device_api import Device, DeviceArray
 from .runtime.errors import BackendError, InvalidInput
 from .runtime.hooks import API_VERSION, hookimpl
@@ -65,6 +66,7 @@ __all__ = [
     "as_int",
     "as_table",
     "bags_of",
+    "cache_bytes",
     "checked_bags",
     "current_settings",
     "device_of",

@@ -70,6 +70,11 @@ def test_a_group_needs_lists(name, arguments):
         dispatch.TableGroup(*arguments)
 
 
+def test_the_largest_unsigned_id_does_not_pass_for_a_pruned_row():
+    with pytest.raises(IndexError, match=f"{2**64 - 1} at position 1"):
+        dispatch.TableGroup([W], None, [np.array([0, 2**64 - 1], np.uint64)])
+
+
 def test_a_column_of_lists_is_bags(backend):
     assert ops.embedding_bag(W, Column([0, 1], [], [3])).tolist() == [[3, 30], [0, 0], [8, 80]]
 

@@ -13,11 +13,11 @@ from click.testing import CliRunner
 import dispatch
 import support
 from dispatch.cli import main
-from dispatch.profiling import recorder
+from dispatch.profiling import log
 from dispatch.runtime import routes
 from support import W, sleepy
 
-FIXTURE = support.ROOT / "tests" / "fixtures" / "profile_v1.json"
+FIXTURE = support.ROOT / "tests/stored/profile-v1.json"
 IDS, OFFSETS = np.array([1, 2, 3]), np.array([0, 2])
 
 
@@ -184,8 +184,8 @@ def test_a_plugins_op_on_a_device_is_timed_by_the_device(add_plugin):
 
 
 def test_memory_is_bounded_and_no_array_is_kept(monkeypatch):
-    monkeypatch.setattr(recorder, "MAX_TALLIES", 20)
-    monkeypatch.setattr(recorder, "MAX_EVENTS", 50)
+    monkeypatch.setattr(log, "MAX_TALLIES", 20)
+    monkeypatch.setattr(log, "MAX_EVENTS", 50)
     lengths = np.ones(4096, np.int64)
     with dispatch.profile() as report:
         first = lengths[:5].copy()

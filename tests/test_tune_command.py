@@ -148,6 +148,8 @@ def test_any_op_takes_a_file_of_arguments(tmp_path):
     table, ones = dispatch.Table.from_array(np.ones((300, 16)), "int4"), np.ones(90, np.int32)
     assert dispatch.explain("embedding_bag", table, ones, np.arange(9), mode="mean").tuned
     assert "name the op" in tune("--shapes", path, status=1)
+    path.write_text("# nothing yet\n")
+    assert "lists no call" in tune("embedding_bag", "--shapes", path, status=1)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import support
 from dispatch.runtime import store
 from support import W
 
-FIXTURE = support.ROOT / "tests" / "fixtures" / "tuning_v1.json"
+FIXTURE = support.ROOT / "tests/stored/tuning-v1.json"
 WRITER = """
 import sys
 from dispatch.runtime import store

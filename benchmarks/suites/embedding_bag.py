@@ -85,10 +85,11 @@ def contest(shape: Shape, threads: int) -> Contest:
     return Contest(
         ours=[_ours(shape, table, indices, offsets[:-1], weights) for indices in batches],
         peers=peers,
-        agree=_first(
-            close(2e-3 if shape.dtype == "float16" else 3e-7 * shape.length + 1e-6)
-        ),  # PyTorch returns float16.
-        limits=touch_rows([table.data], batches) if is_memory_bound else (),
+        # PyTorch returns float16 for such a table.
+        agree=_first(close(2e-3 if shape.dtype == "float16" else 3e-7 * shape.length + 1e-6)),
+        limits=touch_rows([table.data], batches, shape.length, shape.dim)
+        if is_memory_bound
+        else (),
     )
 
 

@@ -1,4 +1,7 @@
-"""`gemm` and `gemm_int8` against ONNX Runtime and OpenBLAS. The limit is the float32 FMA peak."""
+"""`gemm` and `gemm_int8` against ONNX Runtime and OpenBLAS.
+
+The limit is the float32 FMA peak, or for one float row a loop that only reads `b`.
+"""
 
 import ctypes
 import functools
@@ -18,6 +21,7 @@ from dispatch.tuning.timing import race
 
 from ..harness import Contest, Cost, Row, close, identical
 from ..native import compiled
+from ..touch import touch_bytes
 
 IS_X86 = platform.machine() == "x86_64"
 CPU_BACKEND = "avx2" if IS_X86 else "neon"
@@ -58,14 +62,18 @@ def costs() -> Iterator[Cost]:
 
 def packed(m: int, width: int, threads: int) -> Contest:
     a, b = _floats((m, width), (width, width))
+    panels = dispatch.pack(b)
+    is_memory_bound = m == threads == 1
     return Contest(
-        ours=[functools.partial(dispatch.call, "gemm", a, dispatch.pack(b))],
+        ours=[functools.partial(dispatch.call, "gemm", a, panels)],
         peers={
             "onnxruntime": [_onnx("MatMul", a, [b], np.float32, threads)],
             "openblas": [functools.partial(operator.matmul, a, b)],
         },
         agree=close(1e-5),
-        limits=[[_fma_peak(m * width * width // threads)]],
+        limits=touch_bytes(panels.data, 4 * width)
+        if is_memory_bound
+        else [[_fma_peak(m * width * width // threads)]],
         rest_seconds=REST_SECONDS,
     )
 

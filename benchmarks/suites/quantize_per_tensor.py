@@ -31,7 +31,7 @@ def contest(size: int, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, "quantize_per_tensor", x, 0.03, 128, "uint8")],
         peers={"torch": [peer]},
         agree=_within_a_step,
-        limits=touch_bytes(x) if threads == 1 and size > 1 << 23 else (),
+        limits=touch_bytes(x, size) if threads == 1 and size > 1 << 23 else (),
     )
 
 

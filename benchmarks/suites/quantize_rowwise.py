@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 import dispatch
+from dispatch.plugin import row_bytes
 
 from ..harness import Contest, Row, identical
 from ..touch import touch_bytes
@@ -32,5 +33,5 @@ def contest(bits: int, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, "quantize_rowwise", x, bits)],
         peers={"torch": [by_torch], "fbgemm": [by_fbgemm]},
         agree=identical,
-        limits=touch_bytes(x) if threads == 1 else (),
+        limits=touch_bytes(x, len(x) * row_bytes(f"int{bits}", 64)) if threads == 1 else (),
     )

@@ -55,7 +55,7 @@ def _inference(bits: int, batch: int, is_bare: bool, threads: int) -> Contest:
         ours=[functools.partial(dispatch.call, OP, group, ids, offsets) for ids in batches],
         peers={"fbgemm operator" if is_bare else "fbgemm": peer},
         agree=close(1e-5),
-        limits=touch_rows(group.arrays(), batches) if threads == 1 else (),
+        limits=touch_rows(group.arrays(), batches, LENGTH, DIM) if threads == 1 else (),
     )
 
 

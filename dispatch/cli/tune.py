@@ -12,7 +12,6 @@ import click
 from .. import profiling
 from ..runtime import registry, store
 from ..runtime.errors import BackendError
-from ..runtime.measured import why_void
 from ..runtime.policy import current_settings, using
 from ..runtime.settings import MAX_THREADS
 from ..runtime.signature import Signature
@@ -30,6 +29,7 @@ from .output import (
     print_table,
     progress_bar,
 )
+from .tuning_store import check_stored_op, clear_entries, show_entries
 
 # A shorter race says little, so a small budget goes to the first calls.
 SHORTEST_RACE_S = 0.5
@@ -58,8 +58,8 @@ def tune(
     if options["show"] or options["clear"]:
         if shapes or profile or (options["show"] and options["clear"]):
             raise click.UsageError("--show and --clear each go alone, or with OP")
-        _check_stored_op(op)
-        (_show if options["show"] else _clear)(op, as_json)
+        check_stored_op(op)
+        (show_entries if options["show"] else clear_entries)(op, as_json)
         return
     with using(backend=options["backend"], threads=options["threads"]):
         with file_errors():
@@ -178,49 +178,3 @@ def _untuned(results: dict[Job, Outcome | str], is_interrupted: bool) -> Iterato
             yield job, result
         elif result.after is None:
             yield job, "its share of the budget was too short"
-
-
-def _check_stored_op(op: str | None) -> None:
-    """The op of a plugin that is gone can still be shown and cleared."""
-    settings = current_settings()
-    if op and not any(entry.op == op for entry in store.entries(settings.cache_dir)):
-        registry.find_op(op, settings.disable)
-
-
-def _show(op: str | None, as_json: bool) -> None:
-    cache_dir = current_settings().cache_dir
-    entries = [entry for entry in store.entries(cache_dir) if op in (None, entry.op)]
-    path = store.store_path(cache_dir)
-    if as_json:
-        data = [
-            {**entry.as_data(), "void": why_void(entry, current_settings())} for entry in entries
-        ]
-        print_json({"store": path, "entries": data})
-        return
-    if entries:
-        print_table(
-            ("Signature", ">Thread limit", "Winner", ">Time", "Void"), map(_entry_cells, entries)
-        )
-        click.echo()
-    click.echo(f"Entries in {path}: {len(entries)}")
-
-
-def _entry_cells(entry: store.Entry) -> tuple[object, ...]:
-    winner = Contender(*entry.ranking[0])
-    return (
-        entry.signature,
-        entry.thread_limit,
-        winner,
-        duration(entry.ranking[0].us / 1e6),
-        why_void(entry, current_settings()),
-    )
-
-
-def _clear(op: str | None, as_json: bool) -> None:
-    cache_dir = current_settings().cache_dir
-    with file_errors():
-        removed = store.clear(cache_dir, op)
-    if as_json:
-        print_json({"store": store.store_path(cache_dir), "removed": removed})
-    else:
-        click.echo(f"Entries removed from {store.store_path(cache_dir)}: {removed}")

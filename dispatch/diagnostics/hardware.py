@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import platform
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from ..runtime.cpus import cpu_features
 
 
 class Advice(NamedTuple):
@@ -22,11 +23,6 @@ def cpu_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def cpu_features() -> dict[str, bool]:
-    """As NumPy's own probe found them."""
-    return dict(importlib.import_module("numpy._core._multiarray_umath").__cpu_features__)
 
 
 def plugins_for_this_hardware() -> Iterator[Advice]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..runtime.calls import plugin_op_function
+from ..runtime.op_functions import plugin_op_function
 from ._block_bucketize import block_bucketize as block_bucketize
 from ._choose_qparams import choose_qparams as choose_qparams
 from ._dense_to_jagged import dense_to_jagged as dense_to_jagged

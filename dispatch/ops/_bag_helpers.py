@@ -7,19 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime.arrays import Array
-from ..runtime.convert import as_flag, entry
+from ..runtime.convert import as_flag, entry, was_unsigned
 from ..runtime.signature import HOST
 from ..tables.table import Table
-from ._bags import (
-    Bags,
-    as_bags,
-    bag_edges,
-    bag_of,
-    check_offsets,
-    find,
-    outside,
-    report_bad_indices,
-)
+from ._bag_faults import bag_of, check_offsets, find, outside, report_bad_indices
+from ._bags import Bags, as_bags, bag_edges
 
 
 class BagOperands(NamedTuple):
@@ -75,5 +67,4 @@ def checked_bags(bags: Bags, limit: int) -> Bags:
 
 def _snapshot(values: Array) -> Array:
     """An int64 copy in which `entry` still finds the numbers that the user wrote."""
-    was_unsigned = getattr(values.base, "dtype", None) == np.uint64
-    return values.astype(np.uint64).view(np.int64) if was_unsigned else values.astype(np.int64)
+    return values.astype(np.uint64 if was_unsigned(values) else np.int64).view(np.int64)

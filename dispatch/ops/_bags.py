@@ -1,11 +1,9 @@
-"""Bags of indices, in any of their forms, as flat indices and offsets; and their faults."""
+"""Bags of indices, in any of their forms, as flat indices and offsets."""
 
 from __future__ import annotations
 
 import itertools
-import sys
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,14 +19,11 @@ from ..runtime.convert import (
     as_indices,
     as_int,
     check_ndim,
-    entry,
 )
-from ..runtime.transfers import download
 
 MODES = ("sum", "mean", "max")
 BOUNDS = ("raise", "skip", "warn")
 NO_PADDING = -1
-SCAN_CHUNK = 1 << 20
 # Indices with these strides are ready for a kernel.
 UNIT_STRIDES = {INT32: (4,), INT64: (8,)}
 
@@ -106,89 +101,12 @@ def as_padding(padding_idx: Any, rows: int) -> int:
     return padding % rows
 
 
-def check_offsets(offsets: Array, bags: int, total: int, of: str = "indices") -> None:
-    """Raise the error for the first bad offset, if any."""
-    offsets = download(offsets)
-    if not len(offsets):
-        if total:
-            raise ValueError(f"offsets is empty, so no bag holds the {total} {of}")
-        return
-    if offsets[0] != 0:
-        raise ValueError(f"offsets must start at 0, but at position 0 it is {entry(offsets, 0)}")
-    earlier, later = offsets[:-1], offsets[1:]
-    drop, _ = find(len(later), lambda part: later[part] < earlier[part])
-    if drop is not None and entry(offsets, drop + 1) < entry(offsets, drop):
-        raise ValueError(
-            f"offsets must not decrease, but at position {drop + 1} it falls"
-            f" from {entry(offsets, drop)} to {entry(offsets, drop + 1)}"
-        )
-    beyond, _ = find(len(offsets), lambda part: outside(offsets[part], total + 1))
-    if beyond is not None:
-        raise ValueError(
-            f"offsets has {entry(offsets, beyond)} at position {beyond},"
-            f" past the end of the {total} {of}"
-        )
-    if len(offsets) > bags and offsets[-1] != total:
-        raise ValueError(
-            f"the last of offsets, at position {bags}, is {offsets[-1]},"
-            f" but it must equal the number of {of}, {total}"
-        )
-
-
 def bag_edges(offsets: Array, total: int, first: int, last: int) -> NDArray[np.int64]:
     """The `last - first + 1` boundaries of some bags."""
     edges = np.full(last - first + 1, total, np.int64)
     known = offsets[first : last + 1]
     edges[: len(known)] = known
     return edges
-
-
-def bag_of(offsets: Array, position: int) -> int:
-    return int(np.searchsorted(offsets, position, side="right")) - 1
-
-
-def outside(values: NDArray[Any], limit: int) -> NDArray[np.bool_]:
-    mask: NDArray[np.bool_] = (values < 0) | (values >= limit)
-    return mask
-
-
-def find(count: int, test: Callable[[slice], NDArray[np.bool_]]) -> tuple[int | None, int]:
-    """The first position where `test` holds and how many there are, in bounded memory."""
-    first, found = None, 0
-    for start in range(0, count, SCAN_CHUNK):
-        hits = test(slice(start, min(start + SCAN_CHUNK, count)))
-        found += int(np.count_nonzero(hits))
-        if found and first is None:
-            first = start + int(hits.argmax())
-    return first, found
-
-
-def diagnose_indices(bounds: str, indices: Array, offsets: Array, rows: int) -> bool:
-    """Raise the error for the first bad index. True if there was only a warning, and so a retry."""
-    indices = download(indices)
-    position, count = find(len(indices), lambda part: outside(indices[part], rows))
-    if position is None:
-        return False
-    place = f"position {position} (bag {bag_of(download(offsets), position)})"
-    report_bad_indices(bounds, entry(indices, position), place, rows, count)
-    return True
-
-
-def report_bad_indices(bounds: str, value: int, place: str, limit: int, count: int) -> None:
-    """Raise for the first of `count` bad indices, or under "warn" warn once about them all."""
-    fault = f"indices has {value} at {place}, outside the range [0, {limit})"
-    if bounds != "warn":
-        advice = '; if -1 marks a missing entry, pass bounds="skip"' if value == -1 else ""
-        raise IndexError(fault + advice)
-    message = f"skipped {count} out-of-range {'index' if count == 1 else 'indices'}: {fault}"
-    warnings.warn(message, RuntimeWarning, stacklevel=_depth_of_user_code())
-
-
-def _depth_of_user_code() -> int:
-    depth, frame = 1, sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "dispatch":
-        depth, frame = depth + 1, frame.f_back
-    return depth
 
 
 def _is_list_of_bags(indices: Any) -> bool:

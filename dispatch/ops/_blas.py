@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from typing import Any
 
-from ..runtime.cpus import usable_cpus
+from ..runtime.cpus import cpu_features, usable_cpus
 from ..runtime.signature import Signature
 
 # Multiply-adds, in size classes, for which OpenBLAS starts each further thread.
@@ -53,7 +52,7 @@ def _found_by_threadpoolctl() -> list[Any]:
 @functools.cache
 def _width() -> int:
     """How much wider the BLAS's arithmetic is than that of AVX2 or NEON."""
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    features = cpu_features()
     has_matrix_unit = sys.platform == "darwin" and features.get("ASIMD")
     # OPENBLAS_CORETYPE can hold it to AVX2.
     is_held = any(getattr(blas, "architecture", "") in ("Haswell", "Zen") for blas in _libraries())

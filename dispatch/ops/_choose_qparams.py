@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import as_flag
 from ..runtime.errors import InvalidInput
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download
-from ._affine import RANGES, as_code_type, as_real, split_at
+from ._affine import RANGES, as_code_type, as_real
 from ._cases import affine as conformance
+from ._channels import split_at
 
 
 def prepare(

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import as_int
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import Expected, OpSpec, Prepared, Work
 from ..tables.decoding import read_magnitudes, read_rows

@@ -12,7 +12,6 @@ from numpy import ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import (
     FLOAT32,
     FLOAT64,
@@ -22,12 +21,14 @@ from ..runtime.convert import (
     check_ndim,
 )
 from ..runtime.errors import InvalidInput
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ..runtime.transfers import download
 from ..tables.decoding import read_rows
 from ..tables.formats import QUANTIZED_BITS, row_bytes
 from ..tables.table import Table, as_table
+from ._bag_faults import check_offsets, diagnose_indices, find
 from ._bags import (
     BOUNDS,
     MODES,
@@ -38,12 +39,10 @@ from ._bags import (
     as_bags,
     as_padding,
     bag_edges,
-    check_offsets,
-    diagnose_indices,
-    find,
 )
 from ._cases import embedding_bag as conformance
-from ._pooling import Pooling, expected_normalized, expected_pooling, normalize_rows
+from ._pooling import Pooling, normalize_rows
+from ._pooling_bounds import expected_normalized, expected_pooling
 
 
 def prepare(

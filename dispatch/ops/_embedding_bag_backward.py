@@ -12,22 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, FLOAT64, as_choice, as_flag
 from ..runtime.errors import InvalidInput
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ..tables.table import Table, as_table
-from ._bags import (
-    BOUNDS,
-    NO_PADDING,
-    Bags,
-    as_bags,
-    as_padding,
-    check_offsets,
-    diagnose_indices,
-    outside,
-)
+from ._bag_faults import check_offsets, diagnose_indices, outside
+from ._bags import BOUNDS, NO_PADDING, Bags, as_bags, as_padding
 from ._bounds import sum_bound
 from ._cases import training as conformance
 from ._gradients import MODES, Uses, as_grad, summed_by_row, uses_of

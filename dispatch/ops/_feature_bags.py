@@ -17,17 +17,8 @@ from ..runtime.signature import Signature, class_size
 from ..runtime.transfers import download
 from ..tables.formats import row_bytes
 from ..tables.group import PRUNED, GroupFormat, TableGroup, check_remapping
-from ._bags import (
-    UNIT_STRIDES,
-    Bags,
-    are_plain_weights,
-    as_bags,
-    bag_of,
-    check_offsets,
-    find,
-    outside,
-    report_bad_indices,
-)
+from ._bag_faults import bag_of, check_offsets, find, outside, report_bad_indices
+from ._bags import UNIT_STRIDES, Bags, are_plain_weights, as_bags
 
 
 def as_feature_bags(

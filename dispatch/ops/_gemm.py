@@ -18,8 +18,8 @@ from numpy import matmul, ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
+from ..runtime.op_functions import core_op
 from ..runtime.shortcuts import Sample, Shortcut
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared

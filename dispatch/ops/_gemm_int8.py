@@ -14,8 +14,8 @@ from numpy import ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import INT32, as_int
+from ..runtime.op_functions import core_op
 from ..runtime.signature import HOST, Signature
 from ..runtime.spec import Expected, OpSpec, Prepared
 from ..tables.packed import PackedMatrix

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import as_int, type_name
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download
-from ._bags import check_offsets
+from ._bag_faults import check_offsets
 from ._cases import jagged as conformance
 from ._jagged import as_closed_offsets, as_items, item_bytes, slots_in_rows
 

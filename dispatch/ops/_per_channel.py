@@ -15,21 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, FLOAT64, type_name
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
-from ._affine import (
-    RANGES,
-    Channels,
-    as_code_type,
-    as_codes,
-    as_range,
-    as_real,
-    dequantized,
-    quantized,
-)
+from ._affine import RANGES, as_code_type, as_codes, as_range, as_real, dequantized, quantized
 from ._cases import affine as conformance
+from ._channels import Channels
 
 
 def prepare_quantize(

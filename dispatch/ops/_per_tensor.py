@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import FLOAT32, type_name
+from ..runtime.op_functions import core_op
 from ..runtime.signature import HOST, Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ._affine import (

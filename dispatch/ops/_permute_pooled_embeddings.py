@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array, as_array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import as_indices, check_ndim
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download

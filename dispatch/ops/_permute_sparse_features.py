@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import as_indices, check_ndim, entry
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download
-from ._bags import outside
+from ._bag_faults import outside
 from ._cases import jagged as conformance
 from ._jagged import as_companion, as_feature_lengths, as_items, check_lengths, item_bytes
 

@@ -1,4 +1,4 @@
-"""Pooling bags with NumPy, in bounded memory, and the error bound of the result."""
+"""Pooling bags with NumPy, in bounded memory."""
 
 from __future__ import annotations
 
@@ -8,12 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.spec import Expected
-from ..tables.decoding import read_magnitudes, read_rows
-from ..tables.formats import QUANTIZED_BITS
-from ..tables.table import Table
-from ._bags import NO_PADDING, Bags, bag_edges, outside
-from ._bounds import RELATIVE_BOUND, sum_bound
+from ._bag_faults import outside
+from ._bags import NO_PADDING, Bags, bag_edges
 
 BAGS_PER_BLOCK = 1 << 14
 VALUES_PER_GATHER = 1 << 17
@@ -87,28 +83,6 @@ class Pooling(NamedTuple):
         return dropped
 
 
-def expected_pooling(
-    pooling: Pooling,
-    table: Table,
-    through: Callable[[RowReader], RowReader] = lambda read: read,
-) -> Expected:
-    """The float64 result and the bound on a float32 one. `through` wraps each row reader."""
-    bags = pooling.bags
-    value = np.empty((bags.count, table.dim))
-    pooling.run(through(lambda rows: read_rows(table, rows, np.float64)), value)
-    terms_per_row = 2 if table.dtype in QUANTIZED_BITS else 1
-    if pooling.mode == "max" and terms_per_row == 1 and table.dtype != "float64":
-        return Expected(value, 0.0)
-    magnitude = np.empty_like(value)
-    pooling._replace(
-        bags=bags._replace(weights=None if bags.weights is None else np.abs(bags.weights)),
-        positional=None if pooling.positional is None else np.abs(pooling.positional),
-    ).run(through(lambda rows: read_magnitudes(table, rows)), magnitude)
-    lengths = np.diff(bag_edges(bags.offsets, len(bags.indices), 0, bags.count))[:, None]
-    rows_summed = 1 if pooling.mode == "max" else lengths
-    return Expected(value, sum_bound(terms_per_row * rows_summed, magnitude))
-
-
 def normalize_rows(values: NDArray[Any]) -> None:
     """Scale rows to length 1 in place. Squares are taken in float64, scaled to stay in range."""
     step = max(1, VALUES_PER_GATHER // max(values.shape[1], 1))
@@ -119,14 +93,3 @@ def normalize_rows(values: NDArray[Any]) -> None:
             block /= np.where(np.isfinite(largest) & (largest > 0), largest, 1)
             norms = np.sqrt(np.square(block).sum(axis=1, keepdims=True))
             values[start : start + step] = block / np.where(norms == 0, 1, norms)
-
-
-def expected_normalized(sums: Expected) -> Expected:
-    """The bound after normalising: its own, plus how far the sums' error can turn a row."""
-    with np.errstate(all="ignore"):
-        norms = np.linalg.norm(sums.value, axis=1, keepdims=True)
-        errors = np.linalg.norm(sums.tolerance + np.zeros_like(sums.value), axis=1, keepdims=True)
-        turn = np.where(errors < 2.0**-100, 0, 2 * errors / norms)
-    unit = sums.value.copy()
-    normalize_rows(unit)
-    return Expected(unit, RELATIVE_BOUND * np.abs(unit) + turn + 2.0**-126)

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime.arrays import Array, device_of
-from ..runtime.calls import core_op
 from ..runtime.convert import type_name
 from ..runtime.errors import InvalidInput
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature, class_size
 from ..runtime.spec import OpSpec, Prepared, Work
 from ..runtime.transfers import download

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.calls import core_op
 from ..runtime.convert import as_choice
+from ..runtime.op_functions import core_op
 from ..runtime.signature import Signature
 from ..runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ..tables.decoding import read_rows
@@ -32,7 +32,8 @@ from ._feature_bags import (
     mean_dim,
     remapped,
 )
-from ._pooling import Pooling, RowReader, expected_pooling
+from ._pooling import Pooling, RowReader
+from ._pooling_bounds import expected_pooling
 
 NAME = "table_batched_embedding_bag"
 MODES = ("sum", "mean", "max", "none")
@@ -78,10 +79,8 @@ def prepare(
 def result(signature: Signature, *operands: Any) -> tuple[tuple[int, int], np.dtype[Any]]:
     group, indices, _, batch, *_ = operands
     form = group.format
-    return (len(indices), form.dims[0]) if signature["mode"] == "none" else (
-        batch,
-        form.width,
-    ), form.sum_type
+    shape = (len(indices), form.dims[0]) if signature["mode"] == "none" else (batch, form.width)
+    return shape, form.sum_type
 
 
 def reference(signature: Signature, *operands: Any, out: Array = None) -> Array:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from ..optim import Optimizer, Step
 from ..runtime.arrays import Array, map_arrays
-from ..runtime.calls import core_op
 from ..runtime.convert import as_choice
+from ..runtime.op_functions import core_op
 from ..runtime.outputs import share_bytes
 from ..runtime.signature import Signature
 from ..runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -24,7 +24,8 @@ from ..tables.decoding import read_rows
 from ..tables.group import PRUNED, TableGroup, as_updated_group
 from ..tables.storage import row_chunks
 from ..tables.table import Table
-from ._bags import BOUNDS, outside
+from ._bag_faults import outside
+from ._bags import BOUNDS
 from ._bounds import RELATIVE_BOUND
 from ._cases import training as conformance
 from ._feature_bags import (

@@ -13,7 +13,7 @@ from ..runtime.spec import Operands
 from ..runtime.transfers import download
 from ..tables.group import PRUNED, TableGroup
 from ..tables.storage import own_copy
-from ._bags import outside
+from ._bag_faults import outside
 from ._feature_bags import checked_features, remapped
 
 

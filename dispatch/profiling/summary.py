@@ -15,7 +15,7 @@ from ..runtime.routes import Binding, Route
 from ..runtime.selection import TURNED_OFF, Candidate, gather, resolve, without_idle_accelerators
 from ..runtime.signature import HOST
 from .forms import A_FLOAT, Form, form_of, in_words, is_data
-from .recorder import MAX_TALLIES, Log, Tally
+from .log import MAX_TALLIES, Log, Tally
 from .report import Event, Recording, Row
 
 NOTED_SETUP_NANOSECONDS = 5_000_000

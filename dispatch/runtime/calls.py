@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from . import registry
-from .errors import UnknownOpError
 from .outputs import checked_output
 from .plans import make_plan
 from .policy import Policy, current_policy
 from .selection import Choice, resolve
-from .spec import Arguments, OpSpec, Prepared
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from .spec import Arguments
 
 
 def call(op: str, /, *args: Any, backend: str | None = None, out: Any = None, **kwargs: Any) -> Any:
@@ -60,34 +54,6 @@ def explain(op: str, /, *args: Any, backend: str | None = None, **kwargs: Any) -
     if out is not None:
         checked_output(out, spec, signature, operands, (*args, *kwargs.values()))
     return resolve(spec, signature, policy.settings())[2]
-
-
-def core_op(spec: OpSpec, prepare: Callable[P, Prepared], returns: type[R]) -> Callable[P, R]:
-    """Register one of the core's ops and return its function, typed after `prepare`."""
-    prepare.__name__ = prepare.__qualname__ = spec.name  # Python's TypeErrors quote it.
-    registry.add_core_op(spec)
-    return _op_function(spec, returns)
-
-
-def plugin_op_function(name: str) -> Callable[..., Any]:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    try:
-        return _op_function(current_policy().route(name).spec, Any)
-    except UnknownOpError as error:
-        raise AttributeError(str(error)) from None
-
-
-def _op_function(spec: OpSpec, returns: object) -> Callable[..., Any]:
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return call(name, *args, **kwargs)
-
-    name = function.__name__ = function.__qualname__ = spec.name
-    function.__module__ = "dispatch.ops"
-    function.__doc__ = spec.prepare.__doc__
-    signature = inspect.signature(spec.prepare).replace(return_annotation=returns)
-    vars(function)["__signature__"] = signature
-    return function
 
 
 def _policy(backend: str | None) -> Policy:

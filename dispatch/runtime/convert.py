@@ -62,8 +62,12 @@ def as_indices(value: Any, name: str, device: str | None = HOST) -> Array:
 def entry(indices: Array, position: int) -> int:
     """An element of a result of `as_indices` as the user wrote it, for an error message."""
     value = int(indices.flat[position])
-    was_unsigned = isinstance(indices.base, np.ndarray) and indices.base.dtype == np.uint64
-    return value % 2**64 if was_unsigned else value
+    return value % 2**64 if was_unsigned(indices) else value
+
+
+def was_unsigned(indices: Array) -> bool:
+    """Whether the negative numbers in a result of `as_indices` stand for huge ones."""
+    return isinstance(indices.base, np.ndarray) and indices.base.dtype == np.uint64
 
 
 def as_floats(

@@ -1,5 +1,7 @@
-"""How many CPUs this process may really use."""
+"""What the system says about its CPUs."""
 
+import functools
+import importlib
 import math
 import os
 from collections.abc import Iterator
@@ -13,6 +15,24 @@ def usable_cpus(root: Path = Path("/")) -> int:
     else:
         affinity = os.cpu_count() or 1
     return min([affinity, *_cgroup_quotas(root)])
+
+
+def cpu_features() -> dict[str, bool]:
+    """As NumPy's own probe found them."""
+    return dict(importlib.import_module("numpy._core._multiarray_umath").__cpu_features__)
+
+
+@functools.cache
+def cache_bytes(level: int) -> int:
+    """The size of the first CPU's data cache of that level, or 0 if the system does not say."""
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size = _read(folder / "size").removesuffix("K")
+        is_wanted = (
+            _read(folder / "level") == str(level) and _read(folder / "type") != "Instruction"
+        )
+        if is_wanted and size.isdecimal():
+            return int(size) << 10
+    return 0
 
 
 def _cgroup_quotas(root: Path) -> Iterator[int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import os
 import platform
 import sys
@@ -17,6 +16,7 @@ import numpy as np
 from .._version import __version__
 from . import registry
 from .backends import Backend
+from .cpus import cpu_features
 from .signature import Signature
 
 CPU_FIELDS = ("model name", "cpu family", "model", "cache size", "CPU implementer", "CPU part")
@@ -50,7 +50,7 @@ def machine() -> str:
         while line := file.readline().strip():
             name, _, value = line.partition(":")
             fields[name.strip()] = value.strip()
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    features = cpu_features()
     facts = [*map(fields.get, CPU_FIELDS), *sorted(name for name in features if features[name])]
     return f"{fields.get('model name', platform.machine())} {_digest(plain_text(facts).encode())}"
 

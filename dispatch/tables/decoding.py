@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .formats import QUANTIZED_BITS, TBE_PARAM_BYTES, code_bytes, fused_param_type
+from .formats import QUANTIZED_BITS, code_bytes
 from .table import Table
 
 Rows = slice | NDArray[np.integer[Any]]
@@ -44,17 +44,15 @@ def _floats(table: Table, rows: Rows) -> NDArray[Any]:
 
 
 def _quantized(table: Table, rows: Rows) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    bits = QUANTIZED_BITS[table.dtype]
-    size = code_bytes(table.dim, bits)
+    form, bits = table.format, QUANTIZED_BITS[table.dtype]
     stored = table.data[rows]
+    packed = stored[..., form.values_start :][..., : code_bytes(table.dim, bits)]
     if table.layout == "split":
-        packed, params = stored, table.scale_bias[rows]
-    elif table.layout == "fused":
-        packed = stored[..., :size]
-        params = np.ascontiguousarray(stored[..., size:]).view(fused_param_type(bits))
+        params = table.scale_bias[rows]
     else:
-        packed = stored[..., TBE_PARAM_BYTES : TBE_PARAM_BYTES + size]
-        params = np.ascontiguousarray(stored[..., :TBE_PARAM_BYTES]).view(np.float16)
+        real = np.dtype(np.float16 if form.has_half_params else np.float32)
+        raw = stored[..., form.params_start :][..., : 2 * real.itemsize]
+        params = np.ascontiguousarray(raw).view(real)
     return _unpacked(packed, bits)[..., : table.dim], params[..., :1], params[..., 1:]
 
 

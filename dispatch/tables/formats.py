@@ -60,6 +60,21 @@ class TableFormat:
         self.device = device
         self.size_class = class_size(size_bits)
 
+    @property
+    def values_start(self) -> int:
+        """In bytes from the start of a row."""
+        return TBE_PARAM_BYTES if self.layout == "tbe" else 0
+
+    @property
+    def params_start(self) -> int:
+        """Where the scale and then the bias lie, in a row of the table's last array."""
+        return code_bytes(self.dim, QUANTIZED_BITS[self.dtype]) if self.layout == "fused" else 0
+
+    @property
+    def has_half_params(self) -> bool:
+        """Whether they are float16 and not float32."""
+        return self.layout == "tbe" or self.dtype in ("int4", "int2")
+
     def facts(self) -> dict[str, Any]:
         return {"dtype": self.dtype, "layout": self.layout, "dim": self.dim, "direct": self.direct}
 

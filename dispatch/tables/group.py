@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.arrays import Array, ArrayHolder, device_of
-from ..runtime.convert import as_indices, as_int, check_ndim, entry
+from ..runtime.convert import as_indices, as_int, check_ndim, entry, was_unsigned
 from ..runtime.outputs import check_writable, share_bytes
 from ..runtime.signature import HOST, size_class
 from .formats import TableFormat
@@ -254,8 +254,9 @@ def _remapping(position: int, value: Any, table: Table) -> Array:
 
 
 def check_remapping(remapping: Array, table: int, rows: int) -> None:
-    if len(remapping) and not PRUNED <= remapping.min() <= remapping.max() < rows:
-        position = int(np.argmax((remapping < PRUNED) | (remapping >= rows)))
+    lowest = 0 if was_unsigned(remapping) else PRUNED
+    if len(remapping) and not lowest <= remapping.min() <= remapping.max() < rows:
+        position = int(np.argmax((remapping < lowest) | (remapping >= rows)))
         raise IndexError(
             f"index_remapping[{table}] has {entry(remapping, position)} at position {position},"
             f" which is neither -1 nor in the range [0, {rows})"

@@ -59,6 +59,8 @@ def from_samples(samples: Iterable[tuple[str, str, Sketch]]) -> list[Job]:
 def from_shapes(path: Path, spec: OpSpec | None) -> list[Job]:
     """Lines of M,N,K,B for a matrix product, or of arguments such as float32[8, 64] for any op."""
     lines = list(numbered_lines(path))
+    if not lines:
+        raise ValueError(f"{path} lists no call")
     if not any(_LISTED_ARRAY.search(line) for _, line in lines):
         spec = spec or registry.find_op(DEFAULT_PRODUCT, current_settings().disable)
         return from_samples(_products(path, spec))

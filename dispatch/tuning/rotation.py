@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.arrays import arrays_in
+from ..runtime.cpus import cache_bytes
 from ..runtime.device_api import DeviceArray
 from ..runtime.spec import Operands
 from ..runtime.transfers import download
@@ -42,7 +42,7 @@ def batches_for(trial: Trial, deadline: float) -> list[Operands]:
     else:
         table = max(arrays, key=lambda array: array.nbytes)
         touched = sum(values.size for values in ids.values()) * table.nbytes // len(table)
-    sweep = min(held, 3 * _shared_cache_bytes(), MAX_SWEEP_BYTES)
+    sweep = min(held, 3 * max(USUAL_SHARED_CACHE_BYTES, cache_bytes(3)), MAX_SWEEP_BYTES)
     count = min(
         MAX_SCRATCH_COPIES if trial.spec.writes else MAX_BATCHES, math.ceil(sweep / max(1, touched))
     )
@@ -89,12 +89,3 @@ def _is_valid(trial: Trial, operands: Operands) -> bool:
     except Exception:
         return False
     return True
-
-
-def _shared_cache_bytes() -> int:
-    sizes = []
-    for path in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
-        text = path.read_text().strip()
-        if text.endswith("K") and text[:-1].isdecimal():
-            sizes.append(int(text[:-1]) << 10)
-    return max([USUAL_SHARED_CACHE_BYTES, *sizes])

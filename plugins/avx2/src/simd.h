@@ -37,6 +37,13 @@ DISPATCH_INLINE Floats fma(Floats a, Floats b, Floats addend) {
   return _mm256_fmadd_ps(a, b, addend);
 }
 
+// An addend that many multiply-adds share.
+struct SharedAddend {
+  DISPATCH_INLINE void set(Floats addend) { value = addend; }
+  DISPATCH_INLINE Floats get() const { return value; }
+
+  Floats value;
+};
 // What these two give for NaN differs between ISAs.
 DISPATCH_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 DISPATCH_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }

@@ -49,6 +49,21 @@ DISPATCH_INLINE Floats fma(Floats a, Floats b, Floats addend) {
   return {vfmaq_f32(addend.low, a.low, b.low), vfmaq_f32(addend.high, a.high, b.high)};
 }
 
+// An addend that many multiply-adds share. fmla overwrites it, so each needs a copy, and a load
+// makes one without taking a vector pipe.
+struct SharedAddend {
+  DISPATCH_INLINE void set(Floats addend) { *opaque(&value) = addend; }
+  DISPATCH_INLINE Floats get() {
+    Floats copy;
+    const Floats* place = opaque(&value);
+    __asm__ volatile("ldp %q0, %q1, [%2]"
+                     : "=w"(copy.low), "=w"(copy.high)
+                     : "r"(place), "m"(*place));
+    return copy;
+  }
+
+  Floats value;
+};
 // What these two give for NaN differs between ISAs.
 DISPATCH_INLINE Floats min(Floats a, Floats b) {
   return {vminq_f32(a.low, b.low), vminq_f32(a.high, b.high)};

@@ -1,9 +1,8 @@
 """The configurations of the ops that pool rows. All give the same bits."""
 
-import functools
 from collections.abc import Collection, Iterable
 
-from dispatch.plugin import Config, Launch, Runner, Signature, row_bytes
+from dispatch.plugin import Config, Launch, Runner, Signature, cache_bytes, row_bytes
 
 from ..native import bind
 
@@ -37,19 +36,9 @@ def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
     """In look-ups: far enough ahead to hide a miss, and no further."""
     size = row_bytes(dtype, dim)
     # `table_bytes` is a size class, so the table may be twice as large.
-    if table_bytes < FIRST_CACHE_BYTES or (size >= 128 and 4 * table_bytes <= _second_cache()):
+    if table_bytes < FIRST_CACHE_BYTES or (size >= 128 and 4 * table_bytes <= cache_bytes(2)):
         return 0
     if table_bytes < SHARED_CACHE_BYTES:
         return 16 if 2 * table_bytes < SHARED_CACHE_BYTES else 32
     # Narrow rows, and the narrow passes over quantized ones, go by fastest.
     return 128 if size <= 128 else 64 if size <= 256 or dtype.startswith("int") else 32
-
-
-@functools.cache
-def _second_cache() -> int:
-    """Its bytes, or 0 if the system does not say."""
-    try:
-        with open("/sys/devices/system/cpu/cpu0/cache/index2/size") as file:
-            return 1024 * int(file.read().strip().removesuffix("K"))
-    except (OSError, ValueError):
-        return 0

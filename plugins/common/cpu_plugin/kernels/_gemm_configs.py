@@ -6,7 +6,8 @@ from dispatch.plugin import BackendError, Config, Signature
 
 from ..native import BACKEND
 
-NATIVE, ONLY_RHS, RESHAPED = STRATEGIES = ("native", "reshaped_only_rhs", "reshaped")
+NATIVE, RESHAPED = "native", "reshaped"
+STRATEGIES = (NATIVE, "reshaped_only_rhs", RESHAPED)
 # For each n0, the largest m0 whose sums fit the registers.
 MOST_ROWS = {"gemm": {8: 8, 16: 6, 32: 3, 64: 1}, "gemm_int8": {8: 6, 16: 6, 32: 2}}
 K0 = 4

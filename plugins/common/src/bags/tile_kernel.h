@@ -26,7 +26,8 @@ class BagAccumulator {
 
   DISPATCH_INLINE void add(const uint8_t* row, const uint8_t* params, simd::Floats weight,
                            const LastVector& last) {
-    simd::Floats scale = weight, bias = simd::zero();
+    simd::Floats scale = weight;
+    simd::SharedAddend bias;
     if constexpr (is_quantized(S)) {
       auto affine = simd::Affine<S>::load(params);
       // A bias is the same in every column, so a sum adds it once, at the end.
@@ -37,12 +38,13 @@ class BagAccumulator {
       }
       if constexpr (kIsSubnormal) affine = affine.times(simd::splat(Codec::kLift));
       scale = affine.scale();
-      if constexpr (R == Reduce::kMax) bias = affine.bias();
+      if constexpr (R == Reduce::kMax) bias.set(affine.bias());
     }
     const auto take = [&](auto position, simd::Floats stored) DISPATCH_LAMBDA {
       simd::Floats& lanes = lanes_[position];
       if constexpr (R == Reduce::kMax) {
-        lanes = simd::max_or_nan(lanes, is_quantized(S) ? simd::fma(stored, scale, bias) : stored);
+        if constexpr (is_quantized(S)) stored = simd::fma(stored, scale, bias.get());
+        lanes = simd::max_or_nan(lanes, stored);
       } else if constexpr (is_quantized(S) || R == Reduce::kWeighted) {
         lanes = simd::fma(stored, scale, lanes);
       } else {

@@ -27,6 +27,16 @@ DISPATCH_INLINE simd::Floats up_to_8(const uint8_t* source, int64_t stride, int6
   return simd::Decoder<S>::one(source);
 }
 
+DISPATCH_INLINE void transpose(simd::Floats (&rows)[8]) {
+  simd::transpose_halves(rows[0], rows[1], rows[2], rows[3]);
+  simd::transpose_halves(rows[4], rows[5], rows[6], rows[7]);
+  unroll<4>([&](int row) DISPATCH_LAMBDA {
+    const simd::Floats upper = rows[row], lower = rows[row + 4];
+    rows[row] = simd::low_halves(upper, lower);
+    rows[row + 4] = simd::high_halves(upper, lower);
+  });
+}
+
 // Copies a matrix eight columns at a time, to wherever place(row, column) says.
 template <Storage S, class Place>
 DISPATCH_INLINE void copy_vectors(const Matrix from, int64_t rows, int64_t columns,
@@ -42,7 +52,7 @@ DISPATCH_INLINE void copy_vectors(const Matrix from, int64_t rows, int64_t colum
         unroll<kSide>([&](int line) DISPATCH_LAMBDA {
           square[line] = simd::Decoder<S>::one(from.at(row, column + line));
         });
-        simd::transpose(square);
+        transpose(square);
         unroll<kSide>([&](int line) DISPATCH_LAMBDA {
           simd::store(place(row + line, column), square[line]);
         });

@@ -12,7 +12,6 @@ from ..arrays import CudaArray
 from ..native import BACKEND, library
 
 STORAGES = ("float32", "float16", "bfloat16", "int8", "int4", "int2")
-TBE_PARAM_BYTES = 4
 # Round figures for a data-centre GPU. They rank nothing: each op has one kernel here.
 CALL_MICROSECONDS = 20
 BYTES_PER_MICROSECOND = 1_000_000
@@ -49,20 +48,8 @@ def refuse_float64_table(signature: Signature, threads: int) -> str | None:
 
 def rows_of(table: Table) -> Any:
     """A table as the kernels read it. It holds addresses only, so the table must outlive it."""
-    form, data = table.format, table.data
-    rows, width = data.shape
-    values = params = data.address
-    stride = param_stride = width * data.itemsize
-    has_half_params = form.layout == "tbe" or form.dtype != "int8"
-    if form.layout == "fused":
-        params += stride - (4 if has_half_params else 8)
-    elif form.layout == "tbe":
-        values += TBE_PARAM_BYTES
-    elif form.layout == "split":
-        params, param_stride = table.scale_bias.address, 8
-    else:
-        params = param_stride = 0
+    form, data, params = table.format, table.data, table.arrays()[-1]
+    addresses = (data.address + form.values_start, params.address + form.params_start)
+    strides = (array.shape[1] * array.itemsize for array in (data, params))
     storage = STORAGES.index(form.dtype)
-    return library.Rows(
-        values, params, rows, form.dim, stride, param_stride, storage, has_half_params
-    )
+    return library.Rows(*addresses, table.rows, form.dim, *strides, storage, form.has_half_params)

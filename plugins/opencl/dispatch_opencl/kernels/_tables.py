@@ -26,14 +26,10 @@ class Layout(NamedTuple):
 
 
 def layout_of(table: Table) -> Layout:
-    stride = table.data.shape[1] * table.data.itemsize
-    size = table.rows, table.dim, stride
-    if table.layout == "tbe":
-        return Layout(*size, 4, stride, 0, True)
-    if table.layout == "fused":
-        halves = table.dtype != "int8"
-        return Layout(*size, 0, stride, stride - (4 if halves else 8), halves)
-    return Layout(*size, 0, 8, 0, False)
+    form = table.format
+    stride, params_stride = (a.shape[1] * a.itemsize for a in (table.data, params_of(table)))
+    starts = (form.values_start, params_stride, form.params_start)
+    return Layout(table.rows, table.dim, stride, *starts, form.has_half_params)
 
 
 def params_of(table: Table) -> OpenCLArray:
