@@ -5,13 +5,13 @@ enum { kLine = 64 };
 
 // Bags of `length` rows, each with a result of `result_bytes`.
 typedef struct {
-  int64_t bags, length, row_bytes, result_bytes, ahead;
+  int64_t bags, length, row_bytes, result_bytes, ahead, writes_rows;
 } Bags;
 
 // With `lines` a constant, the inner loops unroll as a kernel's do.
-static inline __attribute__((always_inline)) void touch_lines(const uint8_t* const* rows,
+static inline __attribute__((always_inline)) void touch_lines(uint8_t* const* rows,
                                                               uint8_t* const* results, Bags bags,
-                                                              int64_t lines) {
+                                                              int64_t lines, int writes_rows) {
   const int64_t count = bags.bags * bags.length, last_byte = bags.row_bytes - 1;
   int64_t position = -bags.ahead;
   for (int64_t bag = 0; bag < bags.bags; ++bag) {
@@ -19,27 +19,32 @@ static inline __attribute__((always_inline)) void touch_lines(const uint8_t* con
     for (; position < (bag + 1) * bags.length; ++position) {
       if (position + bags.ahead < count) {
         const uint8_t* later = rows[position + bags.ahead];
-#pragma GCC unroll 8
+#pragma GCC unroll 24
         for (int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + line * kLine);
         if (((uintptr_t)later | bags.row_bytes) % kLine) __builtin_prefetch(later + last_byte);
       }
       if (position < 0) continue;
-#pragma GCC unroll 8
+#pragma GCC unroll 24
       for (int64_t line = 0; line < lines; ++line) sum += rows[position][line * kLine];
       sum += rows[position][last_byte];
+      volatile uint8_t* row = rows[position];
+      for (int64_t line = 0; writes_rows && line < lines; ++line)
+        row[line * kLine] = row[line * kLine];
     }
     for (int64_t offset = 0; offset < bags.result_bytes; offset += kLine)
       results[bag][offset] = sum;
   }
 }
 
-void touch_rows(const uint8_t* const* rows, uint8_t* const* results, const Bags* bags) {
+void touch_rows(uint8_t* const* rows, uint8_t* const* results, const Bags* bags) {
   const int64_t lines = (bags->row_bytes + kLine - 1) / kLine;
-#define WITH(constant) \
-  if (lines == constant) return touch_lines(rows, results, *bags, constant);
-  WITH(1)
-  WITH(2) WITH(3) WITH(4) WITH(7) WITH(8) WITH(12) WITH(24)
-      touch_lines(rows, results, *bags, lines);
+  if (bags->writes_rows && lines == 4) return touch_lines(rows, results, *bags, 4, 1);
+#pragma GCC unroll 24
+  for (int constant = 1; constant <= 24; ++constant) {
+    if (lines == constant && !bags->writes_rows)
+      return touch_lines(rows, results, *bags, constant, 0);
+  }
+  touch_lines(rows, results, *bags, lines, bags->writes_rows != 0);
 }
 
 typedef struct {

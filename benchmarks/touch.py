@@ -17,9 +17,16 @@ BYTES_AHEAD = (1024, 4096, 16_384)
 
 
 def touch_rows(
-    tables: Sequence[NDArray[Any]], batches: Sequence[NDArray[Any]], length: int, dim: int
+    tables: Sequence[NDArray[Any]],
+    batches: Sequence[NDArray[Any]],
+    length: int,
+    dim: int,
+    writes: bool = False,
 ) -> list[Calls]:
-    """The tables have one width, and take equal shares of each batch of indices in turn."""
+    """The tables have one width, and take equal shares of each batch of indices in turn.
+
+    With `writes`, each byte that is read is also written back.
+    """
     starts, width = np.array([[table.ctypes.data] for table in tables]), tables[0].strides[0]
     addresses = [starts + ids.reshape(len(tables), -1).astype(np.int64) * width for ids in batches]
     bags = len(batches[0]) // length
@@ -28,7 +35,9 @@ def touch_rows(
     results = pooled.ctypes.data + places * pooled.strides[0]
     return [
         [
-            _call("touch_rows", rows, results, [bags, length, width, 4 * dim, ahead], pooled)
+            _call(
+                "touch_rows", rows, results, [bags, length, width, 4 * dim, ahead, writes], pooled
+            )
             for rows in addresses
         ]
         for ahead in ROWS_AHEAD

@@ -87,9 +87,17 @@ def _training(threads: int) -> Contest:
             module(ids, their_offsets).backward(their_grad)
         return last_table
 
+    reads, writes = (
+        touch_rows(group.arrays(), batches, LENGTH, DIM, flag) for flag in (False, True)
+    )
+    limits = [
+        [lambda pair=pair: [touch() for touch in pair] for pair in zip(*both, strict=True)]
+        for both in zip(reads, writes, strict=True)
+    ]
     last_table = module.split_embedding_weights()[-1]
     return Contest(
         ours=[functools.partial(ours, ids) for ids in batches],
         peers={"fbgemm": [functools.partial(theirs, torch.tensor(ids).long()) for ids in batches]},
         agree=close(1e-5),
+        limits=limits if threads == 1 else (),
     )

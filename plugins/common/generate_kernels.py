@@ -16,7 +16,6 @@ BITS = {"F32": 32, "F16": 16, "BF16": 16, "U8F32": 8, "U8F16": 8, "U8Split": 8, 
 STORAGES = tuple(BITS)
 INDEX_TYPES = ("int32", "int64")
 REDUCTIONS = ("sum", "weighted", "max")
-VECTORS_PER_LINE = {"F32": 2, "F16": 4, "BF16": 4}
 CODES = ("converted", "subnormal")
 SUBNORMAL_RUN = 4
 BANNER = "// Written by generate_kernels.py."
@@ -39,14 +38,12 @@ class Family(NamedTuple):
         return f"bag_{self.storage.lower()}_{self.index_type}_{self.reduce}_{self.codes}"
 
     def kernel(self, size: int, edge: str) -> str:
-        # Where an edge has nothing to gain, the next more general one stands in for it.
-        if edge == "Line" and size % VECTORS_PER_LINE.get(self.storage, size + 1):
-            edge = "Whole"
         # Subnormals gain nothing without a whole run.
         has_run = edge != "Short" and size - (edge == "Overlap") >= SUBNORMAL_RUN
         codes = self.codes if has_run else "converted"
         run = SUBNORMAL_RUN if codes == "subnormal" else self.decoder_run
-        if edge == "Whole" and (run == 1 or size % run):
+        # A whole edge is worth its own kernel at the usual widths; elsewhere the other stands in.
+        if edge == "Whole" and size % max(run, 2 if self.storage == "F32" else 4):
             edge = "Overlap"
         return (
             f"pool_tile<Storage::k{self.storage}, {self.index_type}_t,"
@@ -62,7 +59,7 @@ class Family(NamedTuple):
             fits = BITS[self.storage] // 8 <= size < BITS[self.storage]
             yield f"     {self.kernel(size, 'Short') if fits else 'nullptr'},"
         yield "    },"
-        for edge in ("Line", "Whole", "Overlap"):
+        for edge in ("Whole", "Overlap"):
             yield "    {nullptr,"
             yield from (f"     {self.kernel(n, edge)}," for n in range(1, self.max_vectors + 1))
             yield "    },"

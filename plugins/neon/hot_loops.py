@@ -20,7 +20,7 @@ DIM = 64
 # In the order of the C++ enums.
 STORAGES = ("F32", "F16", "BF16", "U8F32", "U8F16", "U8Split", "U4", "U2")
 REDUCTIONS = ("sum", "weighted", "max")
-EDGES = ("line", "whole", "overlap", "short")
+EDGES = ("whole", "overlap", "short")
 
 KERNEL = re.compile(r"pool_tile<\S+\)(\d), (\w+), \S+\)(\d), (\d+), \S+\)(\d), \S+\)(\d)>")
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z) .*?(0x[0-9a-f]+)$")

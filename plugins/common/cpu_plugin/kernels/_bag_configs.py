@@ -36,7 +36,9 @@ def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
     """In look-ups: far enough ahead to hide a miss, and no further."""
     size = row_bytes(dtype, dim)
     # `table_bytes` is a size class, so the table may be twice as large.
-    if table_bytes < FIRST_CACHE_BYTES or (size >= 128 and 4 * table_bytes <= cache_bytes(2)):
+    is_near = 4 * table_bytes <= cache_bytes(2)
+    # Only a long run of arithmetic keeps a core from reaching near rows by itself.
+    if table_bytes < FIRST_CACHE_BYTES or (is_near and not (dtype.startswith("int") and dim >= 64)):
         return 0
     if table_bytes < SHARED_CACHE_BYTES:
         return 16 if 2 * table_bytes < SHARED_CACHE_BYTES else 32

@@ -8,10 +8,10 @@ namespace dispatch {
 enum class Reduce { kSum, kWeighted, kMax };
 constexpr int kReduceCount = 3;
 
-// How a tile ends: on a cache line in every row, on a whole vector, on one that may overlap its
-// neighbour, or before a row's first vector does. Such a short row is read as two pieces of a
-// constant size, from its start and from its end.
-enum class Edge { kLine, kWhole, kOverlap, kShort };
+// How a tile ends: on a whole vector, on one that may overlap its neighbour, or before a row's
+// first vector does. Such a short row is read as two pieces of a constant size, from its start and
+// from its end.
+enum class Edge { kWhole, kOverlap, kShort };
 
 // How quantized codes become floats. rows/subnormal_decoder.h explains the second way.
 enum class Codes { kConverted, kSubnormal };
@@ -33,6 +33,9 @@ struct Tile {
   Rows rows;        // Narrowed to the tile's columns.
   LastVector last;  // From the tile's first column. It may lie in the previous tile.
   int prefetch;     // How many look-ups ahead; 0 for none.
+  // Bytes of a row to prefetch, beyond its params and the start of each line but the tile's last.
+  // A spare prefetch is not free, so the second is negative where the others cover its line.
+  int64_t hints[2];
   bool mean;
 };
 
@@ -54,7 +57,6 @@ struct TileFamily {
   int max_vectors;
   int run;                   // A pass over a wide row should take a multiple of this many vectors.
   TileKernel short_rows[5];  // For pieces of 1, 2, 4, 8 and 16 bytes.
-  TileKernel line[kMaxTileVectors + 1];
   TileKernel whole[kMaxTileVectors + 1];
   TileKernel overlap[kMaxTileVectors + 1];
 };

@@ -80,7 +80,7 @@ class BagAccumulator {
       simd::store(out + position * kLanes,
                   kIsSubnormal ? lanes : in_lane_order<S, kAdjacent>(position, lanes));
     });
-    if constexpr (E > Edge::kWhole) {
+    if constexpr (E != Edge::kWhole) {
       // Only codes smaller than a byte can end part of the way through the last piece.
       const int lanes = bits_of(S) < 8 ? last.lanes : kPieceLanes;
       if constexpr (E == Edge::kShort)
@@ -138,11 +138,13 @@ class RowAddresses {
 };
 
 template <Storage S, int Size, Edge E>
-DISPATCH_INLINE void prefetch_tile(const RowAddresses<S>& rows, uint64_t index, int64_t last_byte) {
+DISPATCH_INLINE void prefetch_tile(const RowAddresses<S>& rows, uint64_t index, int64_t hint,
+                                   int64_t second_hint) {
   const uintptr_t start = rows.values(index);
-  unroll<E == Edge::kShort ? 1 : ceil_div(Size * vector_bytes(S), kCacheLine)>(
+  unroll<E == Edge::kShort ? 0 : (Size * vector_bytes(S) - 1) / kCacheLine>(
       [&](int line) DISPATCH_LAMBDA { prefetch(start + line * kCacheLine); });
-  if constexpr (E != Edge::kLine) prefetch(start + last_byte);
+  if (unlikely(second_hint >= 0)) prefetch(start + second_hint);
+  prefetch(start + hint);
   if constexpr (is_quantized(S)) prefetch(rows.params(index) + param_bytes(S) - 1);
 }
 
@@ -159,8 +161,7 @@ bool pool_tile(const Tile& tile, const Bags& bags, Edges edges, Output<float> ou
   const int64_t ahead = opaque<int64_t>(tile.prefetch * sizeof(Index));
   const uint8_t* const prefetch_end =
       at(tile.prefetch ? std::max<int64_t>(bags.indices.count - tile.prefetch, 0) : 0);
-  const int64_t last_byte =
-      E <= Edge::kWhole ? Size * vector_bytes(S) - 1 : last_vector.offset + last_vector.bytes - 1;
+  const int64_t hint = tile.hints[0], second_hint = tile.hints[1];
   const int64_t most_undivided = tile.mean ? 1 : std::numeric_limits<int64_t>::max();
 
   const uint8_t* next = at(*edges.first);
@@ -173,7 +174,7 @@ bool pool_tile(const Tile& tile, const Bags& bags, Edges edges, Output<float> ou
       const uint64_t index = read_once<Index>(next, 0);
       if (unlikely(index >= row_count)) return false;
       if (__builtin_expect(next < prefetch_end, 1))
-        prefetch_tile<S, Size, E>(rows, read<Index>(next + ahead), last_byte);
+        prefetch_tile<S, Size, E>(rows, read<Index>(next + ahead), hint, second_hint);
       // Indexed operands cost Intel cores more, and those never run the subnormal kernels.
       const uintptr_t row =
           C == Codes::kSubnormal ? rows.values(index) : opaque(rows.values(index));

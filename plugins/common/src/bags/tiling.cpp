@@ -85,21 +85,37 @@ class Tiling {
     // A whole vector, or for a shorter row the largest power of two of its bytes.
     const int piece = 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end),
                                                         vector_bytes(rows_.storage)));
-    Tile tile{rows_, LastVector(rows_.storage, end, piece), pooling_.prefetch,
+    Tile tile{rows_,
+              LastVector(rows_.storage, end, piece),
+              pooling_.prefetch,
+              {},
               pooling_.mode == Mode::kMean};
     tile.rows.values += offset;
     tile.last.offset -= offset;
     tile.last.column -= column;
+    add_hints(tile, vectors, vectors == ceil_div(rows_.dim, kLanes));
     return {tile, kernel_for(tile, vectors, end % kLanes == 0), column};
+  }
+
+  static void add_hints(Tile& tile, int64_t vectors, bool is_whole_row) {
+    const Rows& rows = tile.rows;
+    const int64_t last = tile.last.offset + tile.last.bytes - 1;
+    const int64_t line = (vectors * vector_bytes(rows.storage) - 1) / kCacheLine * kCacheLine;
+    // How far into a cache line a row's tile can start.
+    const uintptr_t bits = reinterpret_cast<uintptr_t>(rows.values) | rows.stride | kCacheLine;
+    const int64_t shift = kCacheLine - (bits & -bits);
+    const bool is_fused =
+        is_whole_row && is_quantized(rows.storage) && rows.storage != Storage::kU8Split;
+    const bool params_follow = is_fused && rows.params > rows.values;
+    const bool is_covered = shift + last - line < kCacheLine || (is_fused && line == 0);
+    tile.hints[0] = params_follow ? line : last;
+    tile.hints[1] = params_follow || is_covered ? -1 : line;
   }
 
   TileKernel kernel_for(const Tile& tile, int64_t vectors, bool is_whole) const {
     if (tile.last.bytes < vector_bytes(rows_.storage))
       return family_.short_rows[floor_log2(tile.last.bytes)];
-    if (!is_whole) return family_.overlap[vectors];
-    const bool starts_on_lines =
-        (reinterpret_cast<uintptr_t>(tile.rows.values) | rows_.stride) % kCacheLine == 0;
-    return starts_on_lines ? family_.line[vectors] : family_.whole[vectors];
+    return is_whole ? family_.whole[vectors] : family_.overlap[vectors];
   }
 
   void run_pass(const Pass& pass, Edges edges, Output<float> out) const {

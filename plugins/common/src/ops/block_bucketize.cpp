@@ -35,10 +35,10 @@ struct Span {
 struct Dealing {
   Integers lengths, ids;
   Divisor shards;
-  const uint8_t* weights;
-  int64_t weight_bytes;
-  uint8_t *new_lengths, *new_ids, *new_weights;
-  int64_t* positions;
+  const uint8_t* weights = nullptr;
+  int64_t weight_bytes = 0;
+  uint8_t *new_lengths = nullptr, *new_ids = nullptr, *new_weights = nullptr;
+  int64_t* positions = nullptr;
 
   // Writes to `totals` how many ids of the span each shard gets.
   template <class Length, class Id>
@@ -101,15 +101,7 @@ class BlockBucketize : public Runner {
     const int64_t features = lengths.array.shape[0], batch = lengths.array.shape[1];
     const int64_t total = ids.array.shape[0], shards = call[3].integer();
     require(shards > 0, "at least one shard");
-    Dealing dealing{call[0].integers(),
-                    call[1].integers(),
-                    Divisor(shards),
-                    nullptr,
-                    0,
-                    nullptr,
-                    nullptr,
-                    nullptr,
-                    nullptr};
+    Dealing dealing{call[0].integers(), call[1].integers(), Divisor(shards)};
     const Schedule schedule(threads_, 4.0 * total + 0.5 * shards * features * batch);
     const std::vector<Span> spans =
         spans_of(dealing, call[2].integers(), features, batch, schedule.tasks());
@@ -135,21 +127,26 @@ class BlockBucketize : public Runner {
     const auto deal = dealing.ids.wide ? &Dealing::deal<int64_t> : &Dealing::deal<int32_t>;
     const int64_t tasks = static_cast<int64_t>(spans.size()), stride = shards + kCacheLine / 8;
     std::vector<int64_t> places(tasks * stride);
-    schedule.run(tasks,
-                 [&](int64_t task) { (dealing.*count)(spans[task], &places[task * stride]); });
+    const auto on_spans = [&](auto pass) {
+      schedule.run_ranges(tasks, 1, [&](int64_t first, int64_t last) {
+        for (int64_t task = first; task < last; ++task)
+          (dealing.*pass)(spans[task], &places[task * stride]);
+      });
+    };
+    on_spans(count);
     for (int64_t shard = 0, place = 0; shard < shards && tasks; ++shard) {
       for (int64_t task = 0; task < tasks; ++task)
         place += std::exchange(places[task * stride + shard], place);
     }
-    schedule.run(tasks,
-                 [&](int64_t task) { (dealing.*deal)(spans[task], &places[task * stride]); });
+    on_spans(deal);
   }
 
  private:
   static std::vector<Span> spans_of(const Dealing& dealing, const Integers& blocks,
                                     int64_t features, int64_t batch, int64_t tasks) {
     require(blocks.count == features, "a block size for each feature");
-    const int64_t step = ceil_div(batch, tasks), total = dealing.ids.count;
+    // Shorter spans would have threads share cache lines of the counts.
+    const int64_t step = std::max(kLeastBags, ceil_div(batch, tasks)), total = dealing.ids.count;
     std::vector<Span> spans;
     int64_t begin = 0;
     for (int64_t feature = 0; feature < features; ++feature) {
@@ -164,6 +161,8 @@ class BlockBucketize : public Runner {
     if (begin != total) throw InvalidInput{};
     return spans;
   }
+
+  static constexpr int64_t kLeastBags = 256;
 
   int threads_;
 };

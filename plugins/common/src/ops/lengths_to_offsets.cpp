@@ -6,16 +6,19 @@ namespace {
 // One add to an element, which memory bounds before threads or vectors could help.
 template <class Length>
 void running_sums(const void* lengths, int64_t count, int64_t* offsets) {
-  uint64_t total = 0, signs = 0;
+  uint64_t total = 0, bits = 0;
   offsets[0] = 0;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int64_t position = 0; position < count; ++position) {
-    const uint64_t length = int64_t{read_once<Length>(lengths, position)};
+    const uint64_t length = read_once<Length>(lengths, position);
+    bits = opaque(bits | length);
     total += length;
-    signs |= length | total;
     offsets[position + 1] = static_cast<int64_t>(total);
   }
-  if (signs >> 63) throw InvalidInput{};
+  // The lengths' bits bound each of them, so only huge ones need a look at every sum.
+  if (bits <= INT64_MAX / static_cast<uint64_t>(count + 1)) return;
+  for (int64_t position = 0; position <= count; ++position) bits |= offsets[position];
+  if (bits >> 63) throw InvalidInput{};
 }
 
 class LengthsToOffsets : public Runner {
