@@ -25,11 +25,12 @@ DISPATCH_INLINE simd::Floats load_lanes(const void* array, int64_t position, int
   return simd::Decoder<S>::partial(source, lanes * kSize);
 }
 
-// The number of turns does not depend on the address, so the loop is predicted.
+// The number of turns does not depend on where in a line the bytes start, so the loop is predicted.
 DISPATCH_INLINE void prefetch_bytes(const void* start, int64_t count) {
   const auto first = reinterpret_cast<uintptr_t>(start);
+#pragma GCC unroll 2
   for (int64_t offset = 0; offset < count; offset += kCacheLine) prefetch(first + offset);
-  prefetch(first + count - 1);
+  if ((first | count) % kCacheLine) prefetch(first + count - 1);
 }
 
 // Calls body(constant) with a float storage as a compile-time constant.

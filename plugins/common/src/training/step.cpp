@@ -13,7 +13,7 @@ constexpr int state_count(Rule rule) {
   return rule == Rule::kSgd ? 0 : rule == Rule::kAdam ? 2 : 1;
 }
 
-constexpr int kRowsAhead = 32;
+constexpr int kRowsAhead = 16;
 
 }  // namespace
 
