@@ -17,6 +17,7 @@ from ..runtime.outputs import checked_output
 from ..runtime.routes import Route, intercept, plain_run
 from ..runtime.shortcuts import Shortcut
 from ..runtime.spec import Operands
+from ..tables.group import TableGroup
 from .forms import form_of, takers
 from .log import Log
 
@@ -105,6 +106,9 @@ def _tally_key(
             parts.append((value,))
         else:
             parts.append(takers.get(type(value), form_of)(value))
+            # A group's form leaves out its features, and one shortcut serves any of them.
+            if TableGroup in type(value).__mro__:  # `isinstance` is slow on an abstract class.
+                parts[1] = (parts[1], value.format)
     if kwargs:
         parts += kwargs
     if out is not None:

@@ -135,3 +135,13 @@ def test_a_shortcut_keeps_no_array_alive(long_calls):
     del table, out
     gc.collect()
     assert len(long_calls) == 1 and [ref() for ref in watched] == [None, None]
+
+
+def test_a_profile_tells_apart_groups_that_map_the_same_tables_differently(long_calls):
+    tables = [np.ones((4, 8), np.float32), np.ones((4, 256), np.float32)]
+    groups = [dispatch.TableGroup(tables, [table]) for table in (0, 1)]
+    for _ in range(2):
+        with dispatch.profile() as report:
+            for group in groups:
+                dispatch.call("table_batched_embedding_bag", group, IDS, np.array([0, 4]))
+        assert sum(row.flops for row in report.rows) == 4 * (8 + 256)
