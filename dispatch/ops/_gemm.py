@@ -121,7 +121,8 @@ def reference(signature: Signature, a: Array, b: Array, bias: Array, out: Array 
 def reference_shortcut(earlier: Shortcut | None, sample: Sample) -> Shortcut | None:
     """`a @ b` for arrays like these. The BLAS empties the caches, which makes `prepare` slow."""
     signature = sample.signature
-    if sample.kwargs or signature["activation"]:
+    # A plan's options are in the signature alone.
+    if sample.kwargs or signature["bias"] or signature["activation"]:
         return None
     a, b = sample.args
     if not (type(a) is type(b) is ndarray and a.dtype is b.dtype and a.dtype in (FLOAT32, FLOAT64)):

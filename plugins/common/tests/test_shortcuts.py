@@ -1,6 +1,7 @@
 """A call that takes a shortcut must do exactly what the long path would."""
 
 import gc
+import types
 import warnings
 import weakref
 
@@ -145,3 +146,12 @@ def test_a_profile_tells_apart_groups_that_map_the_same_tables_differently(long_
             for group in groups:
                 dispatch.call("table_batched_embedding_bag", group, IDS, np.array([0, 4]))
         assert sum(row.flops for row in report.rows) == 4 * (8 + 256)
+
+
+def test_a_plan_on_the_reference_keeps_a_bias_that_it_bound(long_calls):
+    square, bias = W[:2].copy(), W[3].copy()
+    # Having no length, it passes for an option.
+    boxed = types.SimpleNamespace(__array_interface__=bias.__array_interface__)
+    planned = dispatch.plan("gemm", square, square, bias=boxed, backend="numpy")
+    for _ in range(3):
+        assert planned(square, square).tolist() == [[29, 290], [50, 500]]
