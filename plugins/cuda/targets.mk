@@ -68,5 +68,6 @@ gpu-wheels: | $(BIN)/python
 	$(BIN)/python plugins/cuda/tests/gpu_check.py --download $(GPU_WHEELS)
 
 # On the machine's own Python, which has PyTorch and CuPy, and not on one in $(VENV).
+# With `exec`, a signal that make passes on reaches the script and not just its shell.
 gpu-check:
-	PATH="$${PATH#$(BIN):}" $(PYTHON) plugins/cuda/tests/gpu_check.py $(GPU_WHEELS)
+	PATH="$${PATH#$(BIN):}"; exec $(PYTHON) plugins/cuda/tests/gpu_check.py $(GPU_WHEELS)

@@ -5,6 +5,7 @@ It installs nothing outside build/gpu-check, where it also leaves each step's lo
 
 import argparse
 import concurrent.futures
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -26,7 +27,9 @@ EXPECTED = ("click", "ml_dtypes", "numpy", "pluggy", "rich")
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 # Seconds from the start by which the tests, and then the race, must have ended.
 TESTS_END, RACE_END = 390, 580
+GRACE_SECONDS = 2
 STARTED = time.monotonic()
+signals_received = []
 PROBE = """
 from dispatch_cuda.probe import probe
 answer = probe()
@@ -46,8 +49,29 @@ def is_installed(name):
     return any(importlib.metadata.distributions(name=name))
 
 
+def verdict_on(child, until):
+    while child.poll() is None:
+        if signals_received:
+            return "STOPPED"
+        if time.monotonic() > STARTED + until:
+            return "OUT OF TIME"
+        time.sleep(0.1)
+    return "FAILED" if child.returncode else "passed"
+
+
+def stop(child):
+    """Ninja's compilers are in process groups of their own, so it must get to end them."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGTERM)
+        time.sleep(GRACE_SECONDS)
+        os.killpg(child.pid, signal.SIGKILL)
+    child.wait()
+
+
 def step(name, *command, until=TESTS_END, **variables):
     """Run a command into a log, print how it went, and return whether it passed."""
+    if signals_received:
+        return False
     log, start = FOLDER / f"{name}.log", time.monotonic()
     path = os.pathsep.join(filter(None, (str(SITE), str(ROOT), os.environ.get("PYTHONPATH"))))
     with log.open("w") as stream:
@@ -59,14 +83,9 @@ def step(name, *command, until=TESTS_END, **variables):
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        try:
-            verdict = "FAILED" if child.wait(STARTED + until - start) else "passed"
-        except subprocess.TimeoutExpired:
-            verdict = "OUT OF TIME"
-        finally:
-            if child.poll() is None:
-                os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+    verdict = verdict_on(child, until)
+    if child.returncode is None:
+        stop(child)
     lines = log.read_text(errors="replace").splitlines()
     shown = lines if name == "race" else lines[-1 if verdict == "passed" else -25 :]
     heading = f"{name}: {verdict} in {time.monotonic() - start:.0f} s"
@@ -108,6 +127,10 @@ def race():
 
 
 def check(wheels):
+    # Each step has a process group of its own, which signals to ours do not reach.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, frame: signals_received.append(received))
     shutil.rmtree(FOLDER, ignore_errors=True)
     SITE.mkdir(parents=True)
     if not (build(wheels) and step("probe", PYTHON, "-c", PROBE)):
