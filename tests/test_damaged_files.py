@@ -156,7 +156,8 @@ def profile():
 def test_profiles(folder, profile, data):
     if report := read(folder / "profile.json", damaged(data, profile), profiling.load):
         assert len(report.table().splitlines()) >= len(report.rows) + 4 and report.csv()
-        assert json.loads(report.chrome_trace())["traceEvents"] is not None
+        events = json.loads(report.chrome_trace())["traceEvents"]
+        assert {e["name"] for e in events if e["ph"] == "X"} <= {row.name for row in report.rows}
 
 
 @examples(100)
