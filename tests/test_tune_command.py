@@ -16,13 +16,9 @@ from support import sleepy
 
 
 @pytest.fixture(autouse=True)
-def plugins(add_plugin, monkeypatch, tmp_path):
-    monkeypatch.setenv("DISPATCH_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("DISPATCH_NUM_THREADS", "1")
-    monkeypatch.setenv("DISPATCH_DISABLE", "cuda,opencl")
+def short_races(own_store, monkeypatch):
     monkeypatch.setattr(contest, "MAX_ROUNDS", 5)
     monkeypatch.setattr(sys.modules["dispatch.cli.tune"], "DEFAULT_BUDGET_S", 600)
-    add_plugin("op", sleepy.OP)
 
 
 def tune(*arguments, status=0):

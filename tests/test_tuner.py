@@ -25,13 +25,9 @@ print(choice.backend, choice.tuned, getattr(sys.modules.get("plugin_gpu"), "PROB
 
 
 @pytest.fixture(autouse=True)
-def plugins(add_plugin, monkeypatch, tmp_path):
-    monkeypatch.setenv("DISPATCH_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("DISPATCH_NUM_THREADS", "1")
-    monkeypatch.setenv("DISPATCH_DISABLE", "cuda,opencl")
+def short_races(own_store, monkeypatch):
     monkeypatch.setattr(contest, "MAX_ROUNDS", 9)
     monkeypatch.setitem(dispatch.tune.__kwdefaults__, "budget", 600)  # For a stalled machine.
-    add_plugin("op", sleepy.OP)
 
 
 def later_choice(**env):
