@@ -16,7 +16,7 @@ from .kernel import Kernel, Launch, Runner
 from .outputs import checked_output, copy_into, kernel_can_fill
 from .selection import Offer, resolve
 from .settings import Settings
-from .shortcuts import Sample, Shortcut, ShortcutMaker, traced
+from .shortcuts import Sample, Shortcut, ShortcutMaker
 from .signature import HOST, Signature
 from .spec import Operands, OpSpec, Prepared
 from .store import TuningWarning
@@ -153,9 +153,7 @@ class Route:
             return
         if out is not None and not kernel_can_fill(binding.kernel, out):
             return
-        sample = Sample(binding.signature, binding.runner, *call)
-        if not self.spec.prepare_reads_values:
-            sample = traced(sample, self.spec.varying_operands)
+        sample = Sample(self.spec, binding.signature, binding.runner, *call)
         with discovery_lock:
             is_current = self.bindings.get(key) is binding
             if is_current and (shortcut := make(self._made.get(make), sample)):

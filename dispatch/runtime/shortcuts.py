@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .signature import Signature
+
+if TYPE_CHECKING:
+    from .spec import OpSpec
 
 # Takes a call's `(args, kwargs, out)` and returns its result, or None to decline.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
@@ -16,45 +19,53 @@ _OPTION_TYPES = (type(None), bool, int, float, str, type, np.dtype)
 
 
 class Sample(NamedTuple):
-    """A valid call of a kind that keeps coming. `runner(*operands)` runs it.
+    """A valid call of a kind that keeps coming. `runner(*operands)` runs it."""
 
-    `sources` is None unless `prepare` only looked at the arguments' forms and passed their data
-    on. Then it has, for each operand, its position among the arguments, keywords last, or None
-    for an option. `varying` are the positions of 1-D arguments of one length, which may be any
-    in the same size class.
-    """
-
+    spec: OpSpec
     signature: Signature
     runner: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     out: Any
     operands: tuple[Any, ...]
-    sources: tuple[int | None, ...] | None = None
-    varying: tuple[int, ...] = ()
+
+    def trace(self, constants: Collection[int] = ()) -> Trace | None:
+        """None unless `prepare` only looked at the arguments' forms, and passed their data on.
+
+        `constants` are the positions of operands that follow from the forms alone, as options do.
+        """
+        arguments = (*self.args, *self.kwargs.values())
+        data = [place for place, value in enumerate(arguments) if not _is_option(value)]
+        places = {id(arguments[place]): place for place in data}
+        passed = (x for at, x in enumerate(self.operands) if at not in constants)
+        if self.spec.prepare_reads_values or len(places) != len(data):
+            return None
+        if places.keys() != {id(operand) for operand in passed if not _is_option(operand)}:
+            return None
+        if not all(_has_known_parts(arguments[place]) for place in data):
+            return None
+        sources = tuple(places.get(id(operand)) for operand in self.operands)
+        varying = [sources[at] for at in self.spec.varying_operands if not constants]
+        flat = tuple(place for place in varying if place is not None)
+        # An `out` of the same length may have to follow it.
+        is_tied = flat and self.out is not None and len(arguments[flat[0]]) in self.out.shape
+        return Trace(sources, () if is_tied else flat)
+
+
+class Trace(NamedTuple):
+    """How a sample's operands follow from its arguments, which are numbered with keywords last.
+
+    `sources` has each operand's argument, or None for one that stays as it is. `varying` are 1-D
+    arguments of one length, which may be any in the same size class.
+    """
+
+    sources: tuple[int | None, ...]
+    varying: tuple[int, ...]
 
 
 # Takes the shortcut that it last returned for the op, or None, and a sample. Returns one that
 # also serves calls like the sample, or None if it cannot.
 ShortcutMaker = Callable[[Shortcut | None, Sample], Shortcut | None]
-
-
-def traced(sample: Sample, varying_operands: tuple[int, ...]) -> Sample:
-    """The sample with its `sources`, if every operand is an argument's data or an option."""
-    arguments = (*sample.args, *sample.kwargs.values())
-    data = [place for place, value in enumerate(arguments) if not _is_option(value)]
-    places = {id(arguments[place]): place for place in data}
-    operands = {id(operand) for operand in sample.operands if not _is_option(operand)}
-    if len(places) != len(data) or places.keys() != operands:
-        return sample
-    if not all(_has_known_parts(arguments[place]) for place in data):
-        return sample
-    sources = tuple(places.get(id(operand)) for operand in sample.operands)
-    varying = tuple(p for p in map(sources.__getitem__, varying_operands) if p is not None)
-    # An `out` of the same length may have to follow it.
-    if varying and sample.out is not None and len(arguments[varying[0]]) in sample.out.shape:
-        varying = ()
-    return sample._replace(sources=sources, varying=varying)
 
 
 def _is_option(value: object) -> bool:

@@ -84,7 +84,7 @@ class OpSpec:
     """An op.
 
     prepare: a plain function with the op's public parameters. It checks and converts them and
-        returns `(key, operands)`. It runs on every call.
+        returns `(key, operands)`. It runs on every call that takes no shortcut.
     prepare_reads_values: False if it looks only at its arrays' types, shapes and strides. A
         kernel's `shortcut` can then repeat its work.
     varying_operands: for such an op, the 1-D operands of one length, where `prepare` uses only

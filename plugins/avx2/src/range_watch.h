@@ -1,4 +1,5 @@
-// Whether float arithmetic has stayed clear of both ends of its range.
+// Whether float arithmetic has stayed clear of both ends of its range. It leaves the thread's
+// flags for that as it found them.
 #pragma once
 
 #include "simd.h"
@@ -9,6 +10,11 @@ class RangeWatch {
  public:
   DISPATCH_INLINE RangeWatch() : before_(_mm_getcsr()) {
     if (before_ & kFaults) _mm_setcsr(before_ & ~kFaults);
+  }
+  RangeWatch(const RangeWatch&) = delete;
+  DISPATCH_INLINE ~RangeWatch() {
+    if (const unsigned now = _mm_getcsr(); (now ^ before_) & kFaults)
+      _mm_setcsr((now & ~kFaults) | (before_ & kFaults));
   }
 
   // False if subnormals are read as zero, or if a fault would trap.

@@ -4,13 +4,12 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.plugin import Kernel, Launch, Runner, Signature
+from dispatch.plugin import Kernel, Launch, Runner, Sample, Shortcut, Signature
 
 BACKEND = __name__.partition(".")[0].removeprefix("dispatch_")
 LIBRARY = "_dispatch_kernels"
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)
-extend_shortcut = _library.extend_shortcut
 
 
 def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
@@ -18,6 +17,13 @@ def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
     settings = {**signature.facts, **signature.sizes, **launch.config, "threads": launch.threads}
     bound: Runner = _library.bind(signature.op, {**settings, **extra})
     return bound
+
+
+def extend_shortcut(
+    earlier: Shortcut | None, sample: Sample, constants: tuple[int, ...] = ()
+) -> Shortcut | None:
+    trace = sample.trace(constants)
+    return _library.extend_shortcut(earlier, sample, trace) if trace else None
 
 
 def spread(microseconds: float, threads: int) -> float:
@@ -31,8 +37,7 @@ def native_kernel(op: str, microseconds: Callable[[Signature], float], **details
         op=op,
         name=f"{op}_{BACKEND}",
         cost=lambda signature, threads: spread(microseconds(signature), threads),
-        shortcut=extend_shortcut,
-        **{"bind": bind, **details},
+        **{"bind": bind, "shortcut": extend_shortcut, **details},
     )
 
 

@@ -74,6 +74,27 @@ def test_indices_may_vary_within_their_size_class_and_weights_must_follow(long_c
         total(5, 6)
 
 
+def test_plain_arrays_as_tables_and_2d_indices(long_calls):
+    square = np.array([[0, 1], [2, 3]])
+    calls = [
+        (W, square, [3, 12]),
+        (W, square.reshape(1, 4), [15]),
+        (W[::-1], square, [12, 3]),
+        (W.astype(np.float16), square.astype(np.int32), [3, 12]),
+    ]
+    for sign in (1, -1):
+        for table, indices, wanted in calls:
+            table = table.copy()
+            table *= sign
+            assert (sign * dispatch.call("embedding_bag", table, indices)[:, 0]).tolist() == wanted
+    assert len(long_calls) == 3
+    for _ in range(2):
+        assert dispatch.call("embedding_bag", W, square.T)[:, 0].tolist() == [5, 10]
+        assert dispatch.call("embedding_bag", W, square.astype(">i8"))[:, 0].tolist() == [3, 12]
+    with pytest.raises(IndexError, match="4 at position 3"):
+        dispatch.call("embedding_bag", W, square + 1)
+
+
 def test_options_and_their_names_are_compared(long_calls):
     table = dispatch.Table.from_array(W)
     calls = [

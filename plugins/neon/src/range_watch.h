@@ -1,4 +1,5 @@
-// Whether float arithmetic has stayed clear of both ends of its range.
+// Whether float arithmetic has stayed clear of both ends of its range. It leaves the thread's
+// flags for that as it found them.
 #pragma once
 
 #include "simd.h"
@@ -7,10 +8,9 @@ namespace dispatch::simd {
 
 class RangeWatch {
  public:
-  DISPATCH_INLINE RangeWatch() {
-    if (const uint64_t flags = status(); flags & kFaults)
-      __asm__ volatile("msr fpsr, %0" : : "r"(flags & ~kFaults) : "memory");
-  }
+  DISPATCH_INLINE RangeWatch() : before_(status() & kFaults) { set_faults(0); }
+  RangeWatch(const RangeWatch&) = delete;
+  DISPATCH_INLINE ~RangeWatch() { set_faults(before_); }
 
   // False if subnormals are read as zero, or if a fault would trap.
   DISPATCH_INLINE bool applies() const {
@@ -30,6 +30,12 @@ class RangeWatch {
     __asm__ volatile("mrs %0, fpsr" : "=r"(flags) : : "memory");
     return flags;
   }
+  static DISPATCH_INLINE void set_faults(uint64_t faults) {
+    if (const uint64_t now = status(); (now & kFaults) != faults)
+      __asm__ volatile("msr fpsr, %0" : : "r"((now & ~kFaults) | faults) : "memory");
+  }
+
+  uint64_t before_;
 };
 
 }  // namespace dispatch::simd

@@ -16,6 +16,7 @@ class TableFormat {
       : TableFormat(settings.at("dtype").text(), settings.at("layout").text(),
                     settings.at("dim").integer()) {}
 
+  // From a Table, or the plain array that one wraps.
   Rows rows_of_table(Value table) const;
   // From a tuple of several tables' arrays, where this one's start at `position`.
   Rows rows_at(Value arrays, int64_t position) const;

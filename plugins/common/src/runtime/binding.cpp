@@ -225,5 +225,6 @@ PYBIND11_MODULE(_dispatch_kernels, module) {
   dispatch::invalid_input_class = error.release().ptr();
   dispatch::numpy = &dispatch::NumPy::get();
   module.def("bind", &dispatch::bind, "The named kernel, bound to a dict of settings.");
-  module.def("extend_shortcut", &dispatch::extend_shortcut, "A `Kernel.shortcut` for any op.");
+  module.def("extend_shortcut", &dispatch::extend_shortcut,
+             "A shortcut for calls like a sample too.");
 }

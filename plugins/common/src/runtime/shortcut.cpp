@@ -33,15 +33,15 @@ struct Arguments {
 // The calls that are like one sample, and how their operands follow from their arguments.
 class Pattern {
  public:
-  Pattern(py::handle sample, const Arguments& arguments)
+  Pattern(py::handle sample, py::handle trace, const Arguments& arguments)
       : runner_(sample.attr("runner")), positional_(arguments.positional) {
-    for (const py::handle place : sample.attr("varying")) varying_.push_back(place.cast<size_t>());
+    for (const py::handle place : trace.attr("varying")) varying_.push_back(place.cast<size_t>());
     for (size_t at = 0; at < arguments.count; ++at) {
       values_.emplace_back(arguments.values[at], std::count(varying_.begin(), varying_.end(), at));
       if (at >= positional_) names_.emplace_back(arguments.names[at]);
     }
     if (arguments.out) out_.emplace(arguments.out);
-    const py::tuple operands = sample.attr("operands"), sources = sample.attr("sources");
+    const py::tuple operands = sample.attr("operands"), sources = trace.attr("sources");
     for (size_t at = 0; at < operands.size(); ++at) {
       operands_.push_back(sources[at].is_none() ? Operand{0, operands[at]}
                                                 : Operand{sources[at].cast<size_t>(), {}});
@@ -70,7 +70,7 @@ class Pattern {
     PyObject* operands[kMostValues];
     size_t count = 0;
     for (const Operand& operand : operands_)
-      operands[count++] = operand.option ? operand.option.ptr() : call.values[operand.place];
+      operands[count++] = operand.constant ? operand.constant.ptr() : call.values[operand.place];
     operands[count] = call.out;
     PyObject* result =
         PyObject_Vectorcall(runner_.ptr(), operands, count, call.out ? kOutName : nullptr);
@@ -82,7 +82,7 @@ class Pattern {
  private:
   struct Operand {
     size_t place;
-    py::object option;
+    py::object constant;
   };
 
   py::object runner_;
@@ -132,12 +132,12 @@ PyMethodDef shortcut_definition = {
 
 }  // namespace
 
-py::object extend_shortcut(py::handle earlier, py::handle sample) {
+py::object extend_shortcut(py::handle earlier, py::handle sample, py::handle trace) {
   const py::tuple args = sample.attr("args");
   const py::dict kwargs = sample.attr("kwargs");
   const py::object out = sample.attr("out");
   const Arguments call(args.ptr(), kwargs.ptr(), out.ptr());
-  if (sample.attr("sources").is_none() || call.count > kMostValues) return py::none();
+  if (call.count > kMostValues) return py::none();
 
   auto shortcut = std::make_unique<Shortcut>();
   if (!earlier.is_none()) {
@@ -148,7 +148,7 @@ py::object extend_shortcut(py::handle earlier, py::handle sample) {
     shortcut->patterns.assign(patterns.begin() + (patterns.size() == kMostPatterns),
                               patterns.end());
   }
-  shortcut->patterns.push_back(std::make_shared<Pattern>(sample, call));
+  shortcut->patterns.push_back(std::make_shared<Pattern>(sample, trace, call));
   const py::capsule owner(shortcut.release(),
                           [](void* owned) { delete static_cast<Shortcut*>(owned); });
   PyObject* function = PyCFunction_New(&shortcut_definition, owner.ptr());

@@ -5,7 +5,9 @@
 
 namespace dispatch {
 
-// A `dispatch.plugin.Kernel.shortcut`. `sample` is a `dispatch.plugin.Sample`.
-pybind11::object extend_shortcut(pybind11::handle earlier, pybind11::handle sample);
+// A `dispatch.plugin.Shortcut` for what `earlier` serves, and for calls like a
+// `dispatch.plugin.Sample` with that trace.
+pybind11::object extend_shortcut(pybind11::handle earlier, pybind11::handle sample,
+                                 pybind11::handle trace);
 
 }  // namespace dispatch
