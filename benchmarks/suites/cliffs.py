@@ -28,7 +28,9 @@ def costs() -> Iterator[Cost]:
             "batch": {n: base._replace(bags=n, length=8) for n in BATCHES},
         }
         for name, shapes in sweeps.items():
-            shares = {point: share_of_peer(shape) for point, shape in shapes.items()}
+            # The worst of many short races is partly noise, so the suspects race again.
+            suspects = sorted(shapes, key=lambda point: share_of_peer(shapes[point], 9))[-3:]
+            shares = {point: share_of_peer(shapes[point], 61) for point in suspects}
             worst = max(shares, key=shares.__getitem__)
             yield Cost(
                 f"{dtype}, time over PyTorch's at the worst {name}, {worst}",
@@ -38,9 +40,9 @@ def costs() -> Iterator[Cost]:
             )
 
 
-def share_of_peer(shape: Shape) -> float:
+def share_of_peer(shape: Shape, rounds: int) -> float:
     ours, peers, agree, *_ = contest(shape, 1)
     with on_threads(1):
         agree(ours[0](), peers["torch"][0]())
-        timings = race({"ours": ours, **peers}, rounds=9, turn_seconds=0.002)
+        timings = race({"ours": ours, **peers}, rounds=rounds, turn_seconds=0.002)
     return timings["ours"].median / min(timings[name].median for name in peers)
