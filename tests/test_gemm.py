@@ -11,7 +11,7 @@ import threadpoolctl
 
 import dispatch
 import support
-from dispatch.ops import _gemm, gemm, gemm_int8
+from dispatch.ops import _blas, _gemm, gemm, gemm_int8
 from dispatch.plugin import Arguments, product_of
 from dispatch.runtime.arrays import bfloat16
 
@@ -211,6 +211,16 @@ def test_a_call_after_many_alike_is_still_checked(backend, rng, as_b):
         else:
             wanted = np.asarray(np.matmul(left, right), np.float32)
             np.testing.assert_array_equal(gemm(left, as_b(right)), wanted, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 16])
+def test_int8_is_not_left_to_a_wider_blas_in_float64(cpu_backend, monkeypatch, threads):
+    monkeypatch.setattr(_blas, "_width", lambda: 2)
+    monkeypatch.setattr(_blas, "_threads", lambda: threads)
+    with dispatch.using(threads=threads):
+        for side in (64, 256, 1024):
+            square = np.ones((side, side), np.int8)
+            assert dispatch.explain("gemm_int8", square, square).backend == cpu_backend
 
 
 def test_rows_more_than_two_gigabytes_apart(backend, rng):

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import os
 import statistics
 import subprocess
 import sys
@@ -46,8 +47,7 @@ print(status("VmHWM") - before - result.nbytes)
 
 def costs() -> Iterator[Cost]:
     backend = dispatch.explain("embedding_bag", np.ones((4, 64), np.float32), [[1, 2]]).backend
-    first_call = statistics.median(_printed_by(FIRST_CALL) for _ in range(9))
-    yield Cost("import and first call, beyond NumPy's import", first_call * 1e3, 100, "ms")
+    yield Cost("import and first call, beyond NumPy's import", _first_call() * 1e3, 100, "ms")
     yield Cost(f"core and {backend} plugin, installed", _installed_bytes(backend) / MB, 10, "MB")
     for name in dict.fromkeys([backend, "numpy"]):
         if sys.platform == "linux":
@@ -58,8 +58,16 @@ def costs() -> Iterator[Cost]:
         yield Cost(f"building the {backend} wheel", _build_seconds(backend), 120, "s")
 
 
-def _printed_by(script: str, *arguments: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", script, *arguments]))
+def _printed_by(script: str, *arguments: str, **variables: str) -> float:
+    command = [sys.executable, "-c", script, *arguments]
+    return float(subprocess.check_output(command, env={**os.environ, **variables}))
+
+
+def _first_call() -> float:
+    """With compiled bytecode, as after `pip install`. A checkout may have none."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        return statistics.median([_printed_by(FIRST_CALL, **variables) for _ in range(10)][1:])
 
 
 def _installed_bytes(backend: str) -> int:

@@ -35,7 +35,7 @@ def _cost(signature: Signature, threads: int) -> float:
         each += k / 300
     if signature["a_transposed"]:
         each += m * k / (1300 if min(m, k) >= 16 else 250)
-    if signature["packed"]:
+    if signature["packed"] or is_int8:  # The reference must convert these, so there is no tie.
         return spread(batch * each, threads)
     # The BLAS's threads spin for a tenth of a second after any `a @ b`, and compete with ours.
     cost = spread(batch * each * MARGIN, max(1, threads // 2))

@@ -59,10 +59,13 @@ class RowQuantizer {
     for (int64_t block = first; block < last; block += kLanes) {
       const int count = static_cast<int>(std::min<int64_t>(kLanes, last - block));
       Floats lows[kLanes], highs[kLanes];
+      simd::Mask has_nan = simd::first_lanes(0);
       for (int lane = 0; lane < kLanes; ++lane) {
         lows[lane] = highs[lane] = simd::zero();
-        if (lane < count && rows_.dim) find_range(row(block + lane), lows[lane], highs[lane]);
+        if (lane < count && rows_.dim)
+          find_range(row(block + lane), lows[lane], highs[lane], has_nan);
       }
+      if (unlikely(simd::any(has_nan))) throw InvalidInput{};
       const RowParams params = params_of<Bits>(simd::min_of_each(lows), simd::max_of_each(highs));
       for (int lane = 0; lane < count; ++lane) {
         uint8_t* target = out.row(block + lane);
@@ -87,24 +90,24 @@ class RowQuantizer {
     return Codec::one(source + column * (bits_of(S) / 8));
   }
 
-  DISPATCH_INLINE void find_range(const uint8_t* source, Floats& lowest, Floats& highest) const {
-    Floats low = decode_last<S>(source, last_);
+  DISPATCH_INLINE void find_range(const uint8_t* source, Floats& lowest, Floats& highest,
+                                  simd::Mask& has_nan) const {
+    Floats last = decode_last<S>(source, last_);
     if (last_.lanes < kLanes) {
-      low = simd::select(simd::first_lanes(last_.lanes), low, simd::splat(simd::first(low)));
+      last = simd::select(simd::first_lanes(last_.lanes), last, simd::splat(simd::first(last)));
     }
-    Floats high = low;
-    simd::Mask has_nan = simd::is_nan(low);
-    const auto take = [&](Floats a, Floats b) DISPATCH_LAMBDA {
+    // The last two vectors start the search, and pairs from the front finish it.
+    const int64_t end = last_.column - kLanes;
+    const Floats before = last_.column > 0 ? at(source, std::max<int64_t>(end, 0)) : last;
+    Floats low = simd::min(last, before), high = simd::max(last, before);
+    simd::Mask is_nan = simd::is_either_nan(last, before);
+    for (int64_t column = 0; column < end; column += 2 * kLanes) {
+      const Floats a = at(source, column), b = at(source, column + kLanes);
       low = simd::min(low, simd::min(a, b));
       high = simd::max(high, simd::max(a, b));
-      has_nan = simd::either(has_nan, simd::is_either_nan(a, b));
-    };
-    int64_t column = 0;
-    for (; column + 2 * kLanes <= rows_.dim; column += 2 * kLanes) {
-      take(at(source, column), at(source, column + kLanes));
+      is_nan = simd::either(is_nan, simd::is_either_nan(a, b));
     }
-    if (column < last_.column) take(at(source, column), low);
-    if (unlikely(simd::any(has_nan))) throw InvalidInput{};
+    has_nan = simd::either(has_nan, is_nan);
     lowest = low;
     highest = high;
   }
