@@ -54,8 +54,8 @@ def prepare(
 
     The layout is FBGEMM's: for T features there are `T * batch + 1` offsets, or `T * batch`
     lengths, bag (t, b) is number `t * batch + b`, and indices are local to their table.
-    `mode="none"` pools nothing and gives [len(indices), dim]. A pruned row reads as zeros and
-    counts in the mean. The other options are those of `embedding_bag`.
+    `mode="none"` pools nothing and gives [len(indices), dim]. A pruned row reads as zeros,
+    whatever its weight, and counts in the mean. The other options are those of `embedding_bag`.
     """
     if type(group) is not TableGroup:
         group = as_group(group)
@@ -129,10 +129,21 @@ def _pooling(mode: str, group: TableGroup, feature: Feature, skip: bool) -> tupl
     """How to pool a feature, and where in the result that goes."""
     limit = group.id_limit(feature.table)
     if mode != "none":
-        return Pooling(feature.bags, mode, limit, skip), np.s_[:, feature.columns]
+        bags = _without_pruned_weights(feature.bags, group.index_remapping[feature.table])
+        return Pooling(bags, mode, limit, skip), np.s_[:, feature.columns]
     ids = feature.bags.indices
     bags_of_one = Bags(ids, np.arange(len(ids)), len(ids), None)
     return Pooling(bags_of_one, "sum", limit, skip), np.s_[feature.start : feature.start + len(ids)]
+
+
+def _without_pruned_weights(bags: Bags, remapping: Array) -> Bags:
+    """A pruned row's zeros times an infinite weight would be NaN."""
+    if bags.weights is None or remapping is None or not len(remapping):
+        return bags
+    if np.isfinite(bags.weights).all():
+        return bags
+    is_pruned = remapping.take(bags.indices, mode="clip") == PRUNED
+    return bags._replace(weights=np.where(is_pruned, 0, bags.weights))
 
 
 def _through_remapping(group: TableGroup, table: int, read: RowReader) -> RowReader:

@@ -51,6 +51,14 @@ def _literal_cases() -> Iterator[Case]:
     yield case("pruned rows count", [[-2.5, -25, -4, -40]], pruned, ids, edges, mode="mean")
     yield case("pruned rows are zeros", [[0, 0, -4, -40]], pruned, ids, edges, mode="max")
     yield case(
+        "a pruned row's weight is not read",
+        [[-12, -120, -4, -40]],
+        pruned,
+        ids,
+        edges,
+        per_sample_weights=np.array([1, np.inf, 2, np.nan, 1], np.float32),
+    )
+    yield case(
         "pruned, no pooling", [-W[3], [0, 0], -W[1], [0, 0], -W[2]], pruned, ids, edges, mode="none"
     )
     yield case(

@@ -52,9 +52,9 @@ INLINE bool pool_bag(const Table* table, const Lookups* lookups, long begin, lon
       } else if (count) {
         values = load_chunk(table->storage, table->data, table->params, &table->layout, row, column,
                             count);
+        if (lookups->weights) values *= lookups->weights[position];
+        if (lookups->positional) values *= lookups->positional[position - begin];
       }
-      if (lookups->weights) values *= lookups->weights[position];
-      if (lookups->positional) values *= lookups->positional[position - begin];
       pooled = mode == MAX ? LARGER(pooled, values) : pooled + values;
       ++used;
     }
