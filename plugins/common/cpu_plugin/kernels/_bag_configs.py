@@ -9,6 +9,7 @@ from ..native import bind
 PREFETCH_DISTANCES = (0, 4, 8, 16, 32, 64, 128)
 FIRST_CACHE_BYTES = 1 << 15
 SHARED_CACHE_BYTES = 1 << 23
+DEEP_CORE_CACHE_BYTES = 1 << 20
 
 
 def bag_configs(
@@ -34,13 +35,17 @@ def bind_bags(signature: Signature, launch: Launch) -> Runner:
 
 def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
     """In look-ups: far enough ahead to hide a miss, and no further."""
-    size = row_bytes(dtype, dim)
+    size, has_codes = row_bytes(dtype, dim), dtype.startswith("int")
+    # A large second-level cache stands in for a core that keeps many loads in flight.
+    is_deep = cache_bytes(2) >= DEEP_CORE_CACHE_BYTES
     # `table_bytes` is a size class, so the table may be twice as large.
-    is_near = 4 * table_bytes <= cache_bytes(2)
+    is_near = (4 if is_deep else 8) * table_bytes <= cache_bytes(2)
     # Only a long run of arithmetic keeps a core from reaching near rows by itself.
-    if table_bytes < FIRST_CACHE_BYTES or (is_near and not (dtype.startswith("int") and dim >= 64)):
+    if table_bytes < FIRST_CACHE_BYTES or (is_near and not (has_codes and dim >= 64)):
         return 0
     if table_bytes < SHARED_CACHE_BYTES:
-        return 16 if 2 * table_bytes < SHARED_CACHE_BYTES else 32
+        return 32 if is_deep and 2 * table_bytes >= SHARED_CACHE_BYTES else 16
     # Narrow rows, and the narrow passes over quantized ones, go by fastest.
-    return 128 if size <= 128 else 64 if size <= 256 or dtype.startswith("int") else 32
+    if size <= 128 or has_codes:
+        return 128 if size <= 128 else 64
+    return (64 if size <= 256 else 32) // (1 if is_deep else 2)

@@ -79,7 +79,7 @@ class FixedPoint {
 template <Storage S, bool Signed, class Params>
 DISPATCH_INLINE void quantize_run(const uint8_t* source, int64_t count, const Params params,
                                   CodeRange range, uint8_t* target) {
-  constexpr int64_t kBytesAhead = 8192;
+  constexpr int64_t kBytesAhead = 4096;
   const simd::Floats low = simd::splat(range.low), high = simd::splat(range.high);
   const auto codes = [&](int64_t position, int lanes) DISPATCH_LAMBDA {
     const simd::Ints point = params.zero_point(position, lanes);

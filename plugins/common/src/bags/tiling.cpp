@@ -85,16 +85,16 @@ class Tiling {
     // A whole vector, or for a shorter row the largest power of two of its bytes.
     const int piece = 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end),
                                                         vector_bytes(rows_.storage)));
-    Tile tile{rows_,
-              LastVector(rows_.storage, end, piece),
-              pooling_.prefetch,
-              {},
-              pooling_.mode == Mode::kMean};
+    const LastVector last(rows_.storage, end, piece);
+    // Built in place: copying fields that were just written stalls a small call.
+    Pass made{{rows_, last, pooling_.prefetch, {}, pooling_.mode == Mode::kMean}, nullptr, column};
+    Tile& tile = made.tile;
     tile.rows.values += offset;
     tile.last.offset -= offset;
     tile.last.column -= column;
     add_hints(tile, vectors, vectors == ceil_div(rows_.dim, kLanes));
-    return {tile, kernel_for(tile, vectors, end % kLanes == 0), column};
+    made.kernel = kernel_for(tile, vectors, end % kLanes == 0);
+    return made;
   }
 
   static void add_hints(Tile& tile, int64_t vectors, bool is_whole_row) {

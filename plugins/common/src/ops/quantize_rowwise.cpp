@@ -11,7 +11,7 @@ namespace {
 
 using simd::Floats;
 
-constexpr int64_t kPrefetchBytes = 8192;
+constexpr int64_t kPrefetchBytes = 4096;
 
 // One lane to a row. `x - bias` times `inverse` is a code.
 struct RowParams {

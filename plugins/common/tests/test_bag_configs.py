@@ -1,0 +1,30 @@
+"""The default prefetch distance, on cores with a small and a large second-level cache."""
+
+import importlib
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dim", "table_bytes", "distances"),
+    [
+        ("int8", 64, 1 << 14, (0, 0)),
+        ("float16", 64, 1 << 17, (16, 0)),
+        ("int8", 64, 1 << 16, (16, 16)),
+        ("float32", 768, 1 << 22, (16, 32)),
+        ("float32", 16, 1 << 28, (128, 128)),
+        ("float32", 64, 1 << 28, (32, 64)),
+        ("float32", 128, 1 << 28, (16, 32)),
+        ("int8", 384, 1 << 28, (64, 64)),
+    ],
+)
+def test_default_distance(cpu_backend, monkeypatch, dtype, dim, table_bytes, distances):
+    configs = importlib.import_module(f"dispatch_{cpu_backend}.kernels._bag_configs")
+    signature = {"table_bytes": table_bytes, "mode": "max"}
+    for cache, distance in zip((1 << 19, 1 << 20), distances, strict=True):
+        monkeypatch.setattr(configs, "cache_bytes", lambda level, size=cache: size)
+        offered = [
+            config["prefetch"] for config in configs.bag_configs(signature, [(dtype, dim)], ())
+        ]
+        assert offered[0] == distance
+        assert sorted(offered) == list(configs.PREFETCH_DISTANCES)
