@@ -6,12 +6,7 @@ from ..runtime import registry, store
 from ..runtime.measured import why_void
 from ..runtime.policy import current_settings
 from ..tuning.outcome import Contender
-from .output import (
-    duration,
-    file_errors,
-    print_json,
-    print_table,
-)
+from .output import duration, file_errors, print_json, print_table
 
 
 def check_stored_op(op: str | None) -> None:

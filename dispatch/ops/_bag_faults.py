@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.arrays import Array
-from ..runtime.convert import (
-    entry,
-)
+from ..runtime.convert import entry
 from ..runtime.transfers import download
 
 SCAN_CHUNK = 1 << 20

@@ -46,6 +46,9 @@ def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
     if table_bytes < SHARED_CACHE_BYTES:
         return 32 if is_deep and 2 * table_bytes >= SHARED_CACHE_BYTES else 16
     # Narrow rows, and the narrow passes over quantized ones, go by fastest.
-    if size <= 128 or has_codes:
-        return 128 if size <= 128 else 64
-    return (64 if size <= 256 else 32) // (1 if is_deep else 2)
+    if size <= 128:
+        return 128
+    if has_codes:
+        return 64
+    distance = 64 if size <= 256 else 32
+    return distance if is_deep else distance // 2

@@ -175,7 +175,7 @@ bool pool_tile(const Tile& tile, const Bags& bags, Edges edges, Output<float> ou
       if (unlikely(index >= row_count)) return false;
       if (__builtin_expect(next < prefetch_end, 1))
         prefetch_tile<S, Size, E>(rows, read<Index>(next + ahead), hint, second_hint);
-      // Indexed operands cost Intel cores more, and those never run the subnormal kernels.
+      // Indexed operands cost Intel cores more, and subnormal kernels are not for those.
       const uintptr_t row =
           C == Codes::kSubnormal ? rows.values(index) : opaque(rows.values(index));
       accumulator.add(reinterpret_cast<const uint8_t*>(row),
