@@ -6,7 +6,7 @@ CI_TARGETS += docs test-docs
 
 .PHONY: docs op-reference op-table test-docs
 test-docs: install $(STAMPS)/extra-test $(STAMPS)/opencl $(STAMPS)/mpi $(STAMPS)/peers
-	$(BIN)/python -m pytest tests/docs_checks.py
+	$(BIN)/python -m pytest -m docs tests/docs
 	$(BIN)/python tools/op_reference.py --check
 
 op-reference: $(STAMPS)/core

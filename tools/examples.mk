@@ -5,7 +5,7 @@ CI_TARGETS += test-real-table
 
 .PHONY: test-real-table
 test-real-table: install $(STAMPS)/extra-test $(STAMPS)/extra-examples
-	$(BIN)/python -m pytest tests/real_table_checks.py
+	$(BIN)/python -m pytest -m downloads tests/examples
 
 # mpich brings mpiexec. Where it has no wheel, the MPI tests skip.
 $(STAMPS)/mpi: | $(STAMPS)/core

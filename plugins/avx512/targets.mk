@@ -41,7 +41,7 @@ pytest-avx512:
 	@echo 'avx512: $(AVX512_LABEL)'
 	$(WITH_AVX512) DISPATCH_TEST_CPU_BACKEND=avx512 $(BIN)/python -m pytest -p no:cacheprovider \
 		plugins/common/tests plugins/avx512/tests \
-		tests/test_random_calls.py::test_the_cpu_plugin_agrees_with_the_reference $(ARGS)
+		tests/ops/test_random_calls.py::test_the_cpu_plugin_agrees_with_the_reference $(ARGS)
 
 sanitize-avx512:
 	@echo 'avx512: $(AVX512_LABEL)'

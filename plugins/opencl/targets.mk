@@ -14,7 +14,7 @@ check-opencl: $(STAMPS)/opencl
 	$(BIN)/dispatch check opencl --strict $(ARGS)
 
 oclgrind-opencl: $(STAMPS)/opencl $(STAMPS)/extra-test
-	$(BIN)/python -m pytest plugins/opencl/tests/oclgrind_checks.py
+	$(BIN)/python -m pytest -m oclgrind plugins/opencl/tests
 
 bench: $(STAMPS)/opencl
 

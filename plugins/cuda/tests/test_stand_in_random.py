@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_random_calls import try_random_call
 
 import dispatch
 from dispatch.testing import layouts
@@ -15,6 +14,7 @@ from dispatch.testing.kit import ops_of
 from support import random_calls
 from support.examples import examples
 from support.pretend_pytorch import Torch
+from support.random_trials import try_random_call
 
 OPS = ops_of("cuda_stand_in")
 

@@ -13,7 +13,7 @@ from ..optim import Optimizer
 from ..runtime.calls import call, explain
 from ..runtime.spec import Arguments
 from ..tables.group import TableGroup
-from ._exchange import Exchange
+from .exchange import Exchange
 
 
 class LocalStep:

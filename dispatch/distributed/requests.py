@@ -18,7 +18,7 @@ from ..ops.training.gradients import as_grad
 from ..runtime.calls import call_unforced
 from ..runtime.spec import Arguments
 from ..tables.group import PRUNED, TableGroup
-from ._placement import Shard
+from .placement import Shard
 
 
 class Piece(NamedTuple):

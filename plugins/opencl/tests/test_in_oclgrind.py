@@ -11,6 +11,8 @@ import pytest
 
 import support
 
+pytestmark = pytest.mark.oclgrind
+
 HERE = Path(__file__).parent
 KIT = """
 from dispatch.testing import check

@@ -20,7 +20,7 @@ from ..tables.group import TableGroup, as_group
 from ..tables.saved import VERSION_KEY, save
 from ..tables.storage import allocate, own_copy
 from ..tables.tensor_files import stream_of
-from ._settings import CHECKS
+from .settings import CHECKS
 
 State = tuple[tuple[Array, ...], ...]
 Rates = float | Sequence[float]

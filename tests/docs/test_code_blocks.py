@@ -24,6 +24,8 @@ from dispatch.cli import main
 from dispatch.runtime import registry
 from support import ROOT
 
+pytestmark = pytest.mark.docs
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("*/*/README.md"))]
 PAGES = [page for page in PAGES if page.relative_to(ROOT).parts[0] not in ("build", ".venv")]
 BLOCK = re.compile(r"(?:<!-- (excerpt|needs): (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)

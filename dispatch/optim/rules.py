@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..tables.saved import opened
 from ..tables.storage import own_copy
-from ._optimizer import Optimizer, Rates
+from .optimizer import Optimizer, Rates
 
 
 class SGD(Optimizer):

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ..arrays.holders import Array
 from ..ops.bags.table_batched_embedding_bag import MODES
-from ._ranks import Parcels, together
-from ._requests import Piece, Request
+from .ranks import Parcels, together
+from .requests import Piece, Request
 
 
 class Header(NamedTuple):

@@ -2,7 +2,11 @@
 
 import re
 
+import pytest
+
 import support
+
+pytestmark = pytest.mark.downloads
 
 SCRIPT = support.ROOT / "examples/sentence_vectors.py"
 

@@ -22,11 +22,11 @@ from ..tables.group import TableGroup, as_group
 from ..tables.mapping import mapped_alone
 from ..tables.storage import MapMode, is_mapped, own_copy
 from ..tables.table import Table
-from ._exchange import Exchange, Header
-from ._placement import Shard, place
-from ._ranks import together, world
-from ._requests import Request
-from ._updates import LocalStep
+from .exchange import Exchange, Header
+from .placement import Shard, place
+from .ranks import together, world
+from .requests import Request
+from .updates import LocalStep
 
 
 class ShardedTableGroup(Fixed):

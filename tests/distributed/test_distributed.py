@@ -6,7 +6,7 @@ import pytest
 
 import support
 from dispatch import Table
-from dispatch.distributed._placement import place
+from dispatch.distributed.placement import place
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -17,7 +17,7 @@ def test_on_real_ranks(cpu_backend, tmp_path, ranks):
         "error",
         "-m",
         "mpi4py",
-        support.ROOT / "tests/on_ranks.py",
+        support.ROOT / "tests/distributed/on_ranks.py",
         tmp_path,
         cpu_backend,
     )
