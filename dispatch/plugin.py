@@ -20,6 +20,7 @@ from .ops.bags.forms import Bags
 from .ops.bags.modes import feature_modes
 from .ops.bags.rounding import result_type
 from .ops.products.matrices import Product, product_of
+from .ops.table_options import row_options
 from .optim import Step
 from .runtime.calls import spec_of
 from .runtime.cpus import cache_bytes
@@ -33,9 +34,10 @@ from .runtime.policy import current_settings
 from .runtime.shortcuts import Sample
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Shortcut, Work, Workload
-from .tables.formats import ROW_FORMATS, RowFormat, row_bytes, row_format
+from .tables.formats import ROW_FORMATS, row_bytes, row_format
 from .tables.group import TableGroup
 from .tables.packed import PackedMatrix
+from .tables.rows import RowFormat
 from .tables.storage import row_chunks
 from .tables.table import Table, as_table
 
@@ -97,6 +99,7 @@ __all__ = [
     "row_bytes",
     "row_chunks",
     "row_format",
+    "row_options",
     "settled",
     "spec_of",
     "tensor_access",

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from .decoding import read_rows
 from .files import named_table, table_entries
-from .formats import RowFormat
 from .group import group_in
 from .mapping import release_pages
-from .saved import VERSION_KEY, Saved, save
+from .rows import RowFormat
+from .saved import Saved, save
 from .table import Table, wrap
 from .tensor_files import Stream, stream_of, type_code
 
@@ -95,9 +95,7 @@ def tables_in(saved: Saved, tensor: str | None) -> dict[str, Table]:
 def _beside_tables(saved: Saved) -> dict[str, Stream | str]:
     remappings = (name for name in saved.tensors if name.endswith(".index_remapping"))
     streams = {name: stream_of(saved.array(name, 1, "I32", "I64")) for name in remappings}
-    # A signed table may be all that needed the newer format.
-    version = {} if "feature_names" in saved.metadata else {VERSION_KEY: "1"}
-    return {**saved.metadata, **version, **streams}
+    return {**saved.metadata, **streams}
 
 
 def _read(source: Table, rows: slice) -> NDArray[Any]:

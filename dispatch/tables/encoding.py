@@ -1,4 +1,4 @@
-"""Turning real numbers into the arrays of a table."""
+"""The row formats' encoders: from real numbers to the arrays of a table."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ..arrays.transfers import download
 from ..runtime.calls import call_unforced
 from ..runtime.devices import to_device
 from ..runtime.policy import using
-from .formats import PACKED_LAYOUTS, RowFormat, row_format
-from .storage import allocate, own_copy, row_chunks
+from .rows import RowFormat
+from .storage import CACHE_LINE, allocate, own_copy, row_chunks
 
 
 def as_real_array(value: Any, name: str, device: str | None = None) -> Array:
@@ -27,49 +27,61 @@ def as_real_array(value: Any, name: str, device: str | None = None) -> Array:
 
 
 def encoded(source: Array, row: RowFormat, name: str) -> tuple[Array, ...]:
-    """New arrays for a real matrix, on its device. What that cannot make, the host does."""
-    (rows, dim), device = source.shape, device_of(source)
-    if row.layout in PACKED_LAYOUTS:
-        out = allocate((rows, row.width(dim)), row.stored) if device == HOST else None
-        with using(checks="immediate"):  # A bad row must not reach a table.
-            return (
-                call_unforced("quantize_rowwise", source, row.bits, layout=row.layout, out=out),
-            )
-    if row.params:
-        (fused,) = encoded(source, row_format(row.dtype), name)
-        if device != HOST and (codes := fused.columns(0, dim, row.stored)) is not None:
-            return codes, fused.columns(dim, fused.shape[1], row.params)
-        fused = download(fused)
-        arrays: tuple[Array, ...] = (
-            own_copy(fused[:, :dim]),
-            own_copy(fused[:, dim:].view(row.params)),
-        )
-    elif device != HOST and (copy := source.converted(row.element)) is not None:
+    """New, aligned arrays for a real matrix, on its device. An encoder may work on the host."""
+    arrays, device = row.encode(row, source, name), device_of(source)
+    if device != HOST:
+        return tuple(to_device(arrays, device))
+    return tuple(own_copy(a) if a.ctypes.data % CACHE_LINE else a for a in arrays)
+
+
+def as_packed_codes(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
+    (rows, dim), is_on_host = source.shape, device_of(source) == HOST
+    out = allocate((rows, row.width(dim)), row.stored) if is_on_host else None
+    return (_quantized(source, row.bits, row.layout, out),)
+
+
+def as_split_codes(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
+    fused, dim = _quantized(source, row.bits, "fused", None), source.shape[1]
+    if device_of(fused) != HOST and (codes := fused.columns(0, dim, row.stored)) is not None:
+        return codes, fused.columns(dim, fused.shape[1], row.params)
+    fused = download(fused)
+    return own_copy(fused[:, :dim]), own_copy(fused[:, dim:].view(row.params))
+
+
+def as_plain_values(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
+    """Floats are rounded to the type. Integers have no scale, so they must be whole already."""
+    if device_of(source) != HOST and (copy := source.converted(row.element)) is not None:
         return (copy.view(row.stored),)
-    else:
-        arrays = (_converted(download(source), row, name),)
-    return arrays if device == HOST else tuple(to_device(arrays, device))
-
-
-def _converted(source: NDArray[Any], row: RowFormat, name: str) -> NDArray[Any]:
+    source = download(source)
     data = allocate(source.shape, row.stored)
     values = data.view(bfloat16()) if row.element == "bfloat16" else data
     is_exact = type_name(source.dtype) == row.element
     for chunk in row_chunks(len(source), 4 * source.shape[1]):
-        given, lost = source[chunk], None
         with np.errstate(all="ignore"):
-            if row.element == "int8" and not is_exact:
-                values[chunk] = whole = np.rint(given.astype(np.float64))
-                lost = values[chunk] != whole
-            else:
-                values[chunk] = given
-                if not is_exact and np.isinf(values[chunk]).any():
-                    lost = np.isinf(values[chunk]) & np.isfinite(given)
-        if lost is not None and lost.any():
-            at, column = np.argwhere(lost)[0]
-            fault = "not a number" if np.isnan(given[at, column]) else "too large"
-            raise ValueError(
-                f"{name}[{chunk.start + at}, {column}] is {given[at, column]},"
-                f" {fault} for {row.dtype}"
-            )
-    return data
+            values[chunk] = source[chunk]
+            if not is_exact:
+                _check_kept(source[chunk], values[chunk], row, name, chunk.start)
+    return (data,)
+
+
+def _quantized(source: Array, bits: int, layout: str, out: Array) -> Array:
+    with using(checks="immediate"):  # A bad row must not reach a table.
+        return call_unforced("quantize_rowwise", source, bits, layout=layout, out=out)
+
+
+def _check_kept(
+    given: NDArray[Any], kept: NDArray[Any], row: RowFormat, name: str, first_row: int
+) -> None:
+    if kept.dtype.kind == "i":
+        lost = kept != given.astype(np.float64)
+    elif (lost := np.isinf(kept)).any():
+        lost &= np.isfinite(given)
+    if not lost.any():
+        return
+    at, column = np.argwhere(lost)[0]
+    value, fault = float(given[at, column]), f"too large for {row.dtype}"
+    if np.isnan(value):
+        fault = f"not a number, which {row.dtype} cannot hold"
+    elif np.isfinite(value) and kept.dtype.kind == "i" and not value.is_integer():
+        fault = f'not whole, and "plain" {row.dtype} rows have no scale; leave the layout out'
+    raise ValueError(f"{name}[{first_row + at}, {column}] is {given[at, column]}, {fault}")

@@ -8,13 +8,19 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..arrays.wording import quoted
-from .formats import ROW_FORMATS, RowFormat, row_format
-from .saved import VERSION_KEY, Saved
+from .formats import ROW_FORMATS, row_format
+from .rows import RowFormat
+from .saved import Saved
 from .tensor_files import Stream, Tensor, type_code
 
 # A table's row format and width, its data, and its scale_bias or None.
 Parts = tuple[RowFormat, int, NDArray[Any], NDArray[Any] | None]
-PLAIN_CODES = {type_code(row.stored): row for row in ROW_FORMATS.values() if not row.params}
+# The format of another program's matrix, by its type in the file.
+PLAIN_CODES = {
+    type_code(row.stored): row
+    for row in ROW_FORMATS.values()
+    if not row.params and row.element in (row.stored, "bfloat16")
+}
 
 
 def table_entries(
@@ -22,8 +28,7 @@ def table_entries(
 ) -> dict[str, Stream | str]:
     entries: dict[str, Stream | str] = {"dtype": row.dtype, "layout": row.layout, "dim": str(dim)}
     entries.update(zip(("weight", "scale_bias"), streams, strict=False))
-    version = {VERSION_KEY: str(row.version)} if row.version > 1 else {}
-    return {prefix + name: entry for name, entry in entries.items()} | version
+    return {prefix + name: entry for name, entry in entries.items()}
 
 
 def described_table(saved: Saved, prefix: str = "") -> Parts:

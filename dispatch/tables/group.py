@@ -24,7 +24,7 @@ from .files import described_table, table_entries
 from .fixed import Fixed, Weights, loans_on
 from .formats import TableFormat
 from .mapping import flush
-from .saved import VERSION_KEY, Saved, opened, save
+from .saved import Saved, opened, save
 from .storage import MapMode, is_mapped, own_copy
 from .table import Table, as_table, wrap
 from .tensor_files import Stream, stream_of
@@ -126,7 +126,7 @@ class TableGroup(Weights):
         entries: dict[str, Stream | str] = {"tables": str(len(self.tables))}
         entries["feature_table_map"] = json.dumps(self.feature_table_map)
         if self.feature_names:
-            entries |= {"feature_names": json.dumps(self.feature_names), VERSION_KEY: "2"}
+            entries["feature_names"] = json.dumps(self.feature_names)
         for t, (table, remapping) in enumerate(zip(self.tables, self.index_remapping, strict=True)):
             streams = map(stream_of, table.arrays())
             entries |= table_entries(table.format.row, table.dim, streams, f"{t}.")

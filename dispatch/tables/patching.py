@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays.convert import as_indices, check_ndim, entry
+from ..arrays.convert import as_indices, check_ndim
 from ..arrays.holders import HOST, Array
 from ..arrays.overlap import check_writable
 from ..arrays.tensors import mark_written
@@ -18,6 +18,7 @@ from ..runtime.patches import writing
 from .encoding import as_real_array, encoded
 from .fixed import Weights
 from .formats import TableFormat
+from .indexing import checked_rows
 
 
 def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
@@ -49,12 +50,7 @@ def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
 def _targets(rows: NDArray[Any], limit: int) -> NDArray[np.int64]:
     """The checked rows, with -1 for those that come again later."""
     check_ndim(rows, "rows", 1)
-    targets = rows.astype(np.int64)  # A copy, which no other thread can change once it is checked.
-    for position in np.flatnonzero((targets < 0) | (targets >= limit)):
-        raise IndexError(
-            f"rows has {entry(rows, int(position))} at position {position},"
-            f" outside the range [0, {limit})"
-        )
+    targets = checked_rows(rows, limit)
     order = np.argsort(targets, kind="stable")
     targets[order[:-1][np.diff(targets[order]) == 0]] = -1
     return targets

@@ -17,7 +17,7 @@ from ..runtime.errors import suggestion
 from .checkpoints import checkpoint_files
 from .tensor_files import Stream, Tensor, read_tensors, write_tensors
 
-# A file has the first version that can hold it, so that older releases open what they can.
+# Those that can be read. The last is the one written.
 FORMAT_VERSIONS = ("1", "2")
 VERSION_KEY = "dispatch_format"
 LOADERS = {"table": "Table.load", "group": "TableGroup.load", "optimizer": "optim.load"}
@@ -28,7 +28,7 @@ def save(path: str | os.PathLike[str], kind: str, entries: Mapping[str, Stream |
     name = os.path.expanduser(path)
     if os.fsdecode(name).lower().endswith((".npy", ".npz")):
         raise ValueError(f"{name} would be a safetensors file, not NumPy's; name it *.safetensors")
-    entries = {VERSION_KEY: "1", "kind": kind, **entries}
+    entries = {**entries, VERSION_KEY: FORMAT_VERSIONS[-1], "kind": kind}
     write_tensors(name, entries, padded=kind != "optimizer")
 
 

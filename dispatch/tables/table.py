@@ -10,28 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays.convert import FLOAT_NAMES, as_choice, as_int, check_ndim, type_name
-from ..arrays.holders import Array, device_of
+from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array
 from ..arrays.tensors import packed_bytes, untraced
 from ..runtime.calls import call_unforced
-from ..runtime.patches import reading
+from ..runtime.patches import reading, settling
 from .encoding import as_real_array, encoded
 from .files import named_table, table_entries
 from .fixed import Weights, loans_on
 from .formats import (
-    FUSED,
     PACKED_LAYOUTS,
+    QUANTIZED_BITS,
     ROW_FORMATS,
     TABLE_TYPES,
-    RowFormat,
     TableFormat,
     as_bits,
     has_direct_rows,
     row_format,
     table_format,
 )
+from .indexing import chosen_rows
+from .layout_evidence import check_layout
 from .mapping import flush, is_read_only_map
 from .patching import patch
+from .rows import RowFormat
 from .saved import opened, save
 from .storage import MapMode, is_mapped, own_copy
 from .tensor_files import stream_of
@@ -59,8 +61,8 @@ class Table(Weights):
 
         `dtype` is float32, float16, bfloat16, int8, int4 or int2. None keeps a 16-bit type and
         makes anything else float32. Integer types are "fused" unless `layout` is "tbe", or for
-        int8 "split" or "plain", which is signed and has no scale. An array on a device gives a
-        table there.
+        int8 "split" or "plain", which holds whole, signed numbers and no scale. An array on a
+        device gives a table there.
         """
         source = as_real_matrix(weight, "weight")
         given = type_name(source.dtype)
@@ -77,12 +79,15 @@ class Table(Weights):
 
         "fused" rows end with their scale and bias: float32 at 8 bits, else float16. Without
         `dim`, every code in them counts. "tbe" rows start with a float16 scale and bias and need
-        `dim`; there `bits` of 16 and 32 mean plain floats. Bytes do not tell their layout, so the
-        wrong one gives wrong values. 8-bit rows that end with a float16 scale and bias are
-        neither: pass `np.roll(data, 4, axis=1)` as "tbe".
+        `dim`; there `bits` of 16 and 32 mean plain floats. 8-bit rows that end with a float16 scale
+        and bias are neither: pass `np.roll(data, 4, axis=1)` as "tbe". Host rows whose scales a
+        sample shows to lie elsewhere are a ValueError.
         """
         data = packed_bytes(data)
-        return packed_table(data, "data", bits, dim, layout).borrow(data=loans_on(data, "data"))
+        table = packed_table(data, "data", bits, dim, layout)
+        if table.format.row.is_packed and table.device == HOST:
+            check_layout(table.data, table.format.row, "data")
+        return table.borrow(data=loans_on(data, "data"))
 
     @staticmethod
     @untraced
@@ -142,6 +147,11 @@ class Table(Weights):
         return self.format.dim
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """`(rows, dim)`, however the rows are stored."""
+        return self.rows, self.dim
+
+    @property
     def dtype(self) -> str:
         """The name of the element type, such as "float16" or "int4"."""
         return self.format.dtype
@@ -171,6 +181,23 @@ class Table(Weights):
             f"{self.dtype}[{self.rows}, {self.dim}]",
             "row-major" if layout == "plain" else layout,
         )
+
+    def __len__(self) -> int:
+        return self.rows
+
+    @untraced
+    def __getitem__(self, rows: Any) -> NDArray[np.float32]:
+        """`to_array()[rows]`, decoding only those: a row, a slice, ids of any shape or a mask.
+
+        As in a look-up, a negative id is an IndexError.
+        """
+        ids = chosen_rows(rows, self.rows, self.device)
+        if self.device == HOST:
+            values = settling(_gathered)(self, ids.reshape(-1)).to_array()
+        else:
+            values = call_unforced("embedding_bag", self, ids.reshape((ids.size, 1)))
+        shaped: NDArray[np.float32] = values.reshape((*ids.shape, self.dim))
+        return shaped
 
     def __reduce__(self) -> tuple[Any, ...]:
         with reading(arrays := self.on_host("pickled").arrays()):
@@ -241,8 +268,9 @@ def packed_table(value: Any, name: str, bits: int, dim: int | None, layout: str)
     """`Table.from_packed`, for an argument called `name`."""
     data = _as_bytes(value, name)
     layout = as_choice(layout, "layout", PACKED_LAYOUTS)
-    bits = as_bits(bits, tuple(FUSED) if layout == "fused" else (32, 16, *FUSED))
-    row = row_format(f"int{bits}", layout) if bits in FUSED else row_format(f"float{bits}")
+    quantized = tuple(QUANTIZED_BITS.values())
+    bits = as_bits(bits, quantized if layout == "fused" else (32, 16, *quantized))
+    row = row_format(f"int{bits}", layout) if bits in quantized else row_format(f"float{bits}")
     if dim is None and layout == "tbe":
         raise ValueError("the tbe layout needs dim, since its rows may be padded")
     dim = max(0, data.shape[1] - row.param_bytes) * 8 // bits if dim is None else as_int(dim, "dim")
@@ -254,6 +282,10 @@ def packed_table(value: Any, name: str, bits: int, dim: int | None, layout: str)
         data = data[:, : row.value_bytes(min(dim, data.shape[1] * 8 // bits))].view(row.stored)
     row.check(dim, name, data)
     return wrap(row, dim, data)
+
+
+def _gathered(table: Table, ids: NDArray[Any]) -> Table:
+    return wrap(table.format.row, table.dim, *(array[ids] for array in table.arrays()))
 
 
 def _as_bytes(value: Any, name: str) -> Array:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ..runtime.spec import Arguments, Case
 from ..tables.formats import ROW_FORMATS, TABLE_TYPES, row_format
 from ..tables.group import TableGroup
-from ..tables.table import Table
+from ..tables.storage import own_copy
+from ..tables.table import Table, wrap
 
 W = np.array([[1, 10], [2, 20], [4, 40], [8, 80]], np.float32)
 STORAGES = tuple(storage for storage in ROW_FORMATS if storage[0] in TABLE_TYPES)
@@ -34,19 +35,20 @@ def random_table(
 ) -> Table:
     """Quantized rows are random bytes, so that spare bits are set and scales have both signs."""
     row = ROW_FORMATS.get((dtype, layout or "")) or row_format(dtype)
-    if row.element == "int8":
-        return Table.from_array(rng.integers(-128, 128, (rows, dim)), dtype, layout=row.layout)
-    if not row.params:
-        return Table.from_array(rng.standard_normal((rows, dim), np.float32), dtype)
+    if row.bits > 8:
+        return Table.from_array(rng.standard_normal((rows, dim), np.float32), dtype, row.layout)
     codes = rng.integers(0, 256, (rows, row.value_bytes(dim)), np.uint8)
+    sizes = np.abs(row.decode(np.arange(256, dtype=np.uint8).view(row.stored)[:, None]) * 1.0)
+    is_finite = np.isfinite(sizes).all(axis=1)
+    codes = np.where(is_finite[codes], codes, 0).view(row.stored)
+    if not row.params:
+        return wrap(row, dim, own_copy(codes))
     params = rng.standard_normal((rows, 2), np.float32)
-    params[:, 0] *= 2.0 ** (1 - row.bits)
-    if layout == "split":
-        return Table.from_codes(codes, params)
-    parts = [codes, params.astype(row.params).view(np.uint8)]
-    if layout == "tbe":
-        parts = [*parts[::-1], np.full((rows, -row.width(dim) % 4), 255, np.uint8)]
-    return Table.from_packed(np.hstack(parts), row.bits, dim, row.layout)
+    params[:, 0] *= 2 / (float(sizes[is_finite].max()) + 1)
+    data, *others = row.joined(codes, params)
+    if row.layout == "tbe":
+        data = np.pad(data, [(0, 0), (0, -row.width(dim) % 4)], constant_values=255)
+    return wrap(row, dim, data, *others)
 
 
 def random_bags(

@@ -20,7 +20,6 @@ from ..runtime.spec import Arguments, OpSpec
 from ..tables.group import TableGroup, as_group
 from ..tables.packed import pack
 from ..tables.storage import allocate
-from ..tables.table import Table
 from .call_schema import COUNTS, OFFSETS, PERMUTATION, Schema
 from .samples import random_table
 from .undeclared import parameter_roles
@@ -138,9 +137,9 @@ def _table(schema: Schema, rng: np.random.Generator) -> Any:
     if schema["dtype"] == "float64":
         return repeated(rng.standard_normal((DRAWN_ROWS, dim)))
     drawn = random_table(rng, DRAWN_ROWS, dim, schema["dtype"], schema["layout"])
-    if "row_bytes" in schema:  # `from_packed` checks that a row fits.
-        return Table.from_packed(repeated(drawn.data), drawn.format.row.bits, dim, "tbe")
-    return drawn.map_arrays(repeated)
+    table = drawn.map_arrays(repeated)
+    table.format.row.check(dim, "the table", *table.arrays())
+    return table
 
 
 def _group(schema: Schema, rng: np.random.Generator) -> Any:

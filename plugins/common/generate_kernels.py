@@ -9,8 +9,29 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# Each in the order of its C++ enum. One file is written per storage, to compile in parallel.
-STORAGES = ("F32", "F16", "BF16", "U8F32", "U8F16", "U8Split", "U4", "U2", "I8")
+
+class Storage(NamedTuple):
+    """What a decoder reads. It serves each of the core's row formats that has these fields."""
+
+    element: str
+    bits: int
+    param_bytes: int = 0
+    is_split: bool = False  # Whether the scale and bias lie outside the row.
+
+
+# The one list: C++ gets its enum from here. Each has a source file, to compile in parallel.
+STORAGES = {
+    "F32": Storage("float32", 32),
+    "F16": Storage("float16", 16),
+    "BF16": Storage("bfloat16", 16),
+    "U8F32": Storage("uint8", 8, 8),
+    "U8F16": Storage("uint8", 8, 4),
+    "U8Split": Storage("uint8", 8, 8, is_split=True),
+    "U4": Storage("uint4", 4, 4),
+    "U2": Storage("uint2", 2, 4),
+    "I8": Storage("int8", 8),
+}
+# Each in the order of its C++ enum.
 INDEX_TYPES = ("int32", "int64")
 REDUCTIONS = ("sum", "weighted", "max")
 CODES = ("converted", "subnormal")
@@ -85,6 +106,15 @@ def constants(isa: Manifest) -> Iterator[str]:
         yield f"constexpr int {name}[kProductWidths] = {{{', '.join(map(str, rows))}}};"
 
 
+def storages() -> Iterator[str]:
+    yield f"enum class Storage {{ {', '.join(f'k{name}' for name in STORAGES)} }};"
+    yield "struct StorageTraits { const char* element; int bits, param_bytes; bool is_split; };"
+    yield "constexpr StorageTraits kStorages[] = {"
+    yield from (f"    {{{', '.join(map(json.dumps, traits))}}}," for traits in STORAGES.values())
+    yield "};"
+    yield f"constexpr int kStorageCount = {len(STORAGES)};"
+
+
 def cmake_variables(isa: Manifest) -> Iterator[str]:
     build = isa.get("build", {})
     processor = build.get("processor", {})
@@ -149,9 +179,11 @@ def write_source(path: Path, directive: str, lines: Iterable[str]) -> None:
 
 def generate(isa: Manifest, output: Path) -> None:
     output.mkdir(parents=True, exist_ok=True)
-    write(output / "manifest.json", [json.dumps(isa)])
+    decoded = [(s.element, s.param_bytes, s.is_split) for s in STORAGES.values()]
+    write(output / "manifest.json", [json.dumps({**isa, "storages": decoded})])
     write(output / "manifest.cmake", cmake_variables(isa))
     write_source(output / "manifest.h", "#pragma once", constants(isa))
+    write_source(output / "storages.h", "#pragma once", storages())
     variants = itertools.product(STORAGES, INDEX_TYPES, REDUCTIONS, CODES, CACHES)
     slots = [family(isa, *variant) for variant in variants]
     for storage in STORAGES:

@@ -7,18 +7,21 @@ or handles elements one by one, and prints llvm-mca's cycles per row beside a bo
 import itertools
 import math
 import re
+import runpy
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 OBJDUMP, MCA = "llvm-objdump-19", "llvm-mca-19"
 ITERATIONS = 300
 DIM = 64
 
+GENERATOR = Path(__file__).parents[1] / "common/generate_kernels.py"
 # In the order of the C++ enums.
-STORAGES = ("F32", "F16", "BF16", "U8F32", "U8F16", "U8Split", "U4", "U2", "I8")
+STORAGES = tuple(runpy.run_path(str(GENERATOR))["STORAGES"])
 REDUCTIONS = ("sum", "weighted", "max")
 EDGES = ("whole", "overlap", "short")
 

@@ -13,11 +13,15 @@ def same_bytes(on_device, on_host):
 
 
 def check_from_array(rng, device):
-    values = 9 * rng.standard_normal((5, 13), np.float32)
     for storage in STORAGES:
+        values = 9 * rng.standard_normal((5, 13), np.float32)
+        values = np.rint(values) if storage == ("int8", "plain") else values
         table = Table.from_array(to_device(values, device), *storage)
         assert table.device == device
         assert same_bytes(table, Table.from_array(values, *storage))
+        for rows in ([[4, 0]], to_device(np.array([[4, 0]]), device)):
+            expected = to_host(table)[[[4, 0]]]
+            np.testing.assert_allclose(to_host(table[rows]), expected, atol=1e-4, strict=True)
 
 
 def check_set_rows(rng, device):
@@ -26,7 +30,7 @@ def check_set_rows(rng, device):
     bags = [5] * len(STORAGES), range(len(STORAGES) + 1)
     ops.table_batched_embedding_bag(moved, *bags)
     for place in ("cpu", device):
-        rows, values = np.array([0, 5, 0]), 9 * rng.standard_normal((3, 13), np.float32)
+        rows, values = np.array([0, 5, 0]), np.rint(9 * rng.standard_normal((3, 13), np.float32))
         for ours, theirs in zip(moved.tables, group.tables, strict=True):
             theirs.set_rows(rows, values)
             ours.set_rows(*to_device((rows, values), place))

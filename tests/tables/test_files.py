@@ -13,6 +13,7 @@ import safetensors.numpy
 import dispatch
 import support
 from dispatch import Table, TableGroup, ops, optim
+from dispatch.tables.saved import FORMAT_VERSIONS
 from dispatch.workloads.samples import STORAGES, random_table
 from support import W
 
@@ -45,7 +46,7 @@ def test_a_table_comes_back_whole(rng, path, storage, shape):
         assert loaded.data.flags.writeable != mmap
         assert not loaded.nbytes or loaded.data.ctypes.data % 64 == 0
     with safetensors.safe_open(path, "numpy") as file:
-        assert file.metadata()["dispatch_format"] == ("2" if storage == ("int8", "plain") else "1")
+        assert file.metadata()["dispatch_format"] == FORMAT_VERSIONS[-1]
         assert file.get_slice("weight").get_shape() == list(table.data.shape)
 
 

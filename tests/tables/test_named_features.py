@@ -7,7 +7,6 @@ import weakref
 
 import numpy as np
 import pytest
-import safetensors
 
 import dispatch
 import support
@@ -195,11 +194,8 @@ def test_names_and_columns(group):
 
 
 def test_names_last(backend, group, tmp_path):
-    named, unnamed, small = (tmp_path / f"{name}.safetensors" for name in "abc")
+    named, small = (tmp_path / f"{name}.safetensors" for name in "ab")
     group.save(named)
-    TableGroup(group.tables).save(unnamed)
-    versions = [safetensors.safe_open(path, "np").metadata() for path in (named, unnamed)]
-    assert [metadata["dispatch_format"] for metadata in versions] == ["2", "1"]
     support.run_dispatch("quantize", named, small, "--dtype", "float16")
     for kept in (
         TableGroup.load(support.ROOT / "tests/stored/group-v2.safetensors"),

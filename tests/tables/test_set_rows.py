@@ -26,6 +26,7 @@ def contents(table):
 @pytest.mark.parametrize("storage", STORAGES)
 def test_rows_are_those_of_from_array_and_the_last_wins(rng, backend, storage):
     table, values = random_table(rng, 6, 13, *storage), 9 * rng.standard_normal((3, 13))
+    values = np.rint(values) if storage == ("int8", "plain") else values
     expected = table.to_array()
     expected[[5, 0]] = Table.from_array(values[1:], *storage).to_array()
     table.set_rows(np.uint8([0, 5, 0]), values)

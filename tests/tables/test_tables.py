@@ -95,6 +95,7 @@ BYTES = np.zeros((2, 6), np.uint8)
         (lambda: Table.from_array(W, "float16", "tbe"), ValueError, "no table has the type"),
         (lambda: Table.from_array(W, "int8", "tbd"), ValueError, "layout must be one of"),
         (lambda: Table.from_array(2 * W, "int8", "plain"), ValueError, r"\[3, 1\] is 160.*large"),
+        (lambda: Table.from_array(W / 80, "int8", "plain"), ValueError, r"\[0, 0\].*not whole"),
         (lambda: Table.from_packed(W, 8), TypeError, "uint8"),
         (lambda: Table.from_packed(BYTES, 8), ValueError, "takes 8 bytes"),
         (lambda: Table.from_packed(BYTES, 4, 2), ValueError, "takes 5 bytes"),

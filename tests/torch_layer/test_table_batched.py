@@ -22,7 +22,7 @@ FEATURES = [0, 1, 1]
 def make_group(dtypes=("float32", "float32"), dims=(8, 4), **options):
     rng = np.random.default_rng(0)
     tables = [
-        Table.from_array(rng.normal(size=(ROWS, n)), *t.split())
+        Table.from_array(rng.normal(size=(ROWS, n)).round(0 if "plain" in t else 9), *t.split())
         for t, n in zip(dtypes, dims, strict=True)
     ]
     return TableGroup(tables, FEATURES, **options)

@@ -151,7 +151,7 @@ def _mixed_groups(rng: np.random.Generator, full: bool) -> Iterator[Case]:
             random_table(rng, 9 + t, one_dim if kind == "none" else next(dims), *storage)
             for t, storage in enumerate(STORAGES)
             # Most groups are of rows that every plugin knows.
-            if ROW_FORMATS[storage].version == 1 or turn % 3 == 0
+            if not ROW_FORMATS[storage].has_own_option or turn % 3 == 0
         ]
         remappings = [
             rng.integers(-1, 9, 14).astype(f"int{32 << t % 2}") if pruning and t % 3 else None

@@ -15,7 +15,8 @@ from ...runtime.operands import Values
 from ...runtime.options import Option, in_api_1
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
-from ...tables.formats import PACKED_LAYOUTS, RowFormat, as_bits, has_direct_rows, row_format
+from ...tables.formats import PACKED_LAYOUTS, as_bits, has_direct_rows, row_format
+from ...tables.rows import RowFormat
 from ...tables.storage import row_chunks
 from ...tables.table import as_real_matrix
 from ..definition import Examples, core_op, keyed_by

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...arrays.reading import bfloat16
 from ...runtime.spec import Arguments, Case, Workload
+from ...tables.formats import QUANTIZED_BITS
 from ...tables.table import as_table
 from ...workloads.samples import STORAGES, failing, random_table, widths
 
-BITS = (8, 4, 2)
+BITS = tuple(QUANTIZED_BITS.values())
 
 
 def quantize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
@@ -86,8 +87,10 @@ def dequantize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
     yield Case("every code counts", Arguments(odd, 4), result=[[0, 5, 15, 0]])
     for (dtype, layout), dim in itertools.product(STORAGES, widths(full)):
         table = random_table(rng, 5, dim, dtype, layout)
-        is_fused = layout == "fused"
-        arguments = Arguments(table.data, int(dtype[3:]), dim) if is_fused else Arguments(table)
+        is_fused = layout == "fused" and dtype in QUANTIZED_BITS
+        arguments = (
+            Arguments(table.data, table.format.row.bits, dim) if is_fused else Arguments(table)
+        )
         yield Case(f"{dtype} {layout} x {dim}", arguments)
     for bits, shape in itertools.product(BITS, ((0, 8), (3, 0), (20_000 if full else 4000, 48))):
         yield Case(

@@ -8,6 +8,8 @@ _products = _manifest["products"]
 
 BACKEND: str = _manifest["backend"]
 LANES: int = _manifest["lanes"]
+# The element, the bytes of scale and bias, and whether they lie apart, of rows that it decodes.
+STORAGES: list[list[str | int]] = _manifest["storages"]
 SUMS_SUBNORMALS = any("subnormal" in sizes for sizes in _manifest["bags"].values())
 PREFETCHES_TO_L2 = "to_l2" in _manifest
 # For each op and n0, the largest m0 whose sums fit the registers.

@@ -12,15 +12,17 @@ from dispatch.plugin import (
     Sample,
     Shortcut,
     Signature,
+    row_options,
     spec_of,
 )
 
 from . import shortcuts
-from .manifest import BACKEND
+from .manifest import BACKEND, STORAGES
 
 LIBRARY = "_dispatch_kernels"
-# The row formats that came after plugin API 1 and that the kernels decode.
-NEWER_ROWS = ("rows=int8 plain",)
+ROW_OPTIONS = row_options(
+    lambda row: [row.element, row.param_bytes, row.layout == "split"] in STORAGES
+)
 WRAPPING = ("bounds=wrap", "unsigned")
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)

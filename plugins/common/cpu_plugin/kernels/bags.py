@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dispatch.plugin import Config, Kernel, Signature, row_bytes
 
 from ..manifest import BACKEND, microseconds_for
-from ..native import NEWER_ROWS, WRAPPING, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, WRAPPING, native_kernel, refuse_unreadable_table
 from ._bag_configs import bag_configs, bind_bags
 from ._memory_configs import SHARED_CACHE_BYTES
 
-LOOK_UP_OPTIONS = (*NEWER_ROWS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
+LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
 
 
 def lookup_microseconds(dtype: str, dim: int, table_bytes: int) -> float:

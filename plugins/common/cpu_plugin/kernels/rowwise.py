@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dispatch.plugin import Kernel, Launch, Runner, Signature, row_bytes, row_chunks
 
 from ..manifest import BACKEND, microseconds_for
-from ..native import NEWER_ROWS, bind, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, bind, native_kernel, refuse_unreadable_table
 from ._memory_configs import with_cache_level
 
 NATIVE_INPUTS = ("float32", "float16", "bfloat16")
@@ -50,7 +50,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             "dequantize_rowwise",
             _microseconds,
             refuse=refuse_unreadable_table,
-            options=NEWER_ROWS,
+            options=ROW_OPTIONS,
             variant=lambda signature, _: f"dequantize_rowwise_{signature['dtype']}_{BACKEND}",
             out="rows",
         ),

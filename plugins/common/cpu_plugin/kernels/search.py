@@ -15,11 +15,11 @@ from ..manifest import (
     RATES,
     microseconds_for,
 )
-from ..native import NEWER_ROWS, bind, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, bind, native_kernel, refuse_unreadable_table
 from ._gemm_configs import ENOUGH_ROWS
 from ._memory_configs import with_cache_level
 
-OPTIONS = ("metric=cosine", "metric=l2", "masked", *NEWER_ROWS)
+OPTIONS = ("metric=cosine", "metric=l2", "masked", *ROW_OPTIONS)
 PREFETCH_BYTES = (8192, 2048, 32768)
 LEAST_AHEAD, MOST_AHEAD = 4, 64
 # Below these, rounding a row to bytes costs more than it saves.

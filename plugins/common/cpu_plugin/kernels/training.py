@@ -7,7 +7,7 @@ from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, spec_of
 
 from ..manifest import microseconds_for
 from ..native import (
-    NEWER_ROWS,
+    ROW_OPTIONS,
     WRAPPING,
     bind,
     native_kernel,
@@ -66,7 +66,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             "embedding_bag_backward",
             lambda s: s["lookups"] * (0.01 + 1.25 * microseconds_for("streamed", s["dim"])),
             refuse=_refuse_backward,
-            options=("mode=max", *NEWER_ROWS, *WRAPPING),
+            options=("mode=max", *ROW_OPTIONS, *WRAPPING),
         ),
         native_kernel(
             "per_sample_weights_backward",
@@ -74,7 +74,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
                 2 * s["lookups"] * lookup_microseconds(s["dtype"], s["dim"], s["table_bytes"])
             ),
             refuse=refuse_unreadable_table,
-            options=(*NEWER_ROWS, *WRAPPING),
+            options=(*ROW_OPTIONS, *WRAPPING),
             configs=configs,
             out="contiguous",
         ),

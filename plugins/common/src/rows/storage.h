@@ -2,26 +2,9 @@
 #pragma once
 
 #include "runtime/basics.h"
+#include "storages.h"  // Storage and kStorages, which generate_kernels.py writes.
 
 namespace dispatch {
-
-// The rows of `dispatch.plugin.ROW_FORMATS` that kernels decode. Layouts that differ only in where
-// a row's parts start share one. Quantized storages name the type of their scale and bias where
-// there is a choice.
-enum class Storage { kF32, kF16, kBF16, kU8F32, kU8F16, kU8Split, kU4, kU2, kI8 };
-
-// TableFormat matches these against the core's row format.
-struct StorageTraits {
-  const char* element;
-  int bits;
-  int param_bytes = 0;
-  bool is_split = false;  // Whether the scale and bias lie outside the row.
-};
-constexpr StorageTraits kStorages[] = {
-    {"float32", 32},       {"float16", 16}, {"bfloat16", 16}, {"uint8", 8, 8}, {"uint8", 8, 4},
-    {"uint8", 8, 8, true}, {"uint4", 4, 4}, {"uint2", 2, 4},  {"int8", 8},
-};
-constexpr int kStorageCount = sizeof(kStorages) / sizeof(StorageTraits);
 
 constexpr int bits_of(Storage storage) { return kStorages[static_cast<int>(storage)].bits; }
 constexpr int param_bytes(Storage storage) {

@@ -10,10 +10,10 @@ from dispatch.plugin import Signature, Table, TableGroup, result_type, row_bytes
 
 from ..native import library
 from ..shortcuts import NativeCall
-from .common import NEWER_ROWS, refuse_tables, rows_of, short_kernel
+from .common import ROW_OPTIONS, refuse_tables, rows_of, short_kernel
 
 WRAPPING = ("bounds=wrap", "unsigned")
-LOOK_UP_OPTIONS = (*NEWER_ROWS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
+LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
 
 
 class Described(NamedTuple):

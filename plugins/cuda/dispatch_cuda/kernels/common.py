@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.plugin import API_1_OPTIONS, Kernel, Runner, Signature, Table, row_format
+from dispatch.plugin import API_1_OPTIONS, Kernel, Runner, Signature, Table, row_format, row_options
 
 from ..arrays import row_stride
 from ..native import BACKEND, library
 from ..shortcuts import NativeCall, extended, run_long
 
-# The row formats that came after plugin API 1 and that the kernels decode.
-NEWER_ROWS = ("rows=int8 plain",)
+ROW_OPTIONS = row_options(lambda row: row.element in library.Storage.__members__)
 # Round figures for a data-centre GPU. They rank only our products against cuBLAS's.
 CALL_MICROSECONDS = 20
 BYTES_PER_MICROSECOND = 1_000_000

@@ -10,7 +10,7 @@ from ..arrays import CudaArray, output
 from ..dtypes import TYPES
 from ..native import library
 from ..shortcuts import NativeCall
-from .common import NEWER_ROWS, kernel, refuse_tables, rows_of, short_kernel
+from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of, short_kernel
 
 
 def _quantize(signature: Signature, x: CudaArray, out: CudaArray | None = None) -> CudaArray:
@@ -38,6 +38,6 @@ KERNELS = [
         options=("layout=tbe",),
     ),
     short_kernel(
-        "dequantize_rowwise", _dequantize, _moved_bytes, refuse=refuse_tables, options=NEWER_ROWS
+        "dequantize_rowwise", _dequantize, _moved_bytes, refuse=refuse_tables, options=ROW_OPTIONS
     ),
 ]

@@ -11,7 +11,7 @@ from dispatch.plugin import Signature, Step, Table, TableGroup
 from ..arrays import CudaArray, output, row_stride
 from ..native import library
 from .bags import WRAPPING, bytes_from_group, bytes_from_table, described, pooling_of
-from .common import NEWER_ROWS, kernel, refuse_float64, refuse_tables, rows_of
+from .common import ROW_OPTIONS, kernel, refuse_float64, refuse_tables, rows_of
 
 RULES = ("sgd", "adagrad", "rowwise_adagrad", "adam")
 
@@ -97,13 +97,13 @@ KERNELS = [
         _rows_backward,
         lambda s: 8 * s["lookups"] * s["dim"],
         refuse=_refuse_backward,
-        options=(*NEWER_ROWS, *WRAPPING, "mode=max"),
+        options=(*ROW_OPTIONS, *WRAPPING, "mode=max"),
     ),
     kernel(
         "per_sample_weights_backward",
         _weights_backward,
         bytes_from_table,
         refuse=refuse_tables,
-        options=(*NEWER_ROWS, *WRAPPING),
+        options=(*ROW_OPTIONS, *WRAPPING),
     ),
 ]

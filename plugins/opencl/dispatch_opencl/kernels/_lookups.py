@@ -14,12 +14,12 @@ from ..device import OpenCLDevice
 from ..functions import Function, function
 from ..programs import ELEMENTS
 from ._common import CHUNK, work_group, work_group_configs
-from ._tables import NEWER_ROWS
+from ._tables import ROW_OPTIONS
 
 # As in lookups.cl.
 MODES = ("sum", "mean", "max", "none")
 WRAP, WRAP_UNSIGNED = 2, 3
-OPTIONS = (*NEWER_ROWS, "bounds=wrap", "unsigned", "out_dtype=float16", "out_dtype=bfloat16")
+OPTIONS = (*ROW_OPTIONS, "bounds=wrap", "unsigned", "out_dtype=float16", "out_dtype=bfloat16")
 MOST_LEAN_LOOKUPS = 1 << 30
 # Up to so many bags leave a GPU idle, unless each work item has many rows on their way.
 FEW_BAGS = 2048

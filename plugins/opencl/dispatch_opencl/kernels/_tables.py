@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dispatch.plugin import Signature, Table, row_format
+from dispatch.plugin import Signature, Table, row_format, row_options
 
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..programs import ELEMENTS
 
-# The row formats that came after plugin API 1 and that the kernels decode.
-NEWER_ROWS = ("rows=int8 plain",)
+ROW_OPTIONS = row_options(lambda row: row.element in ELEMENTS)
 
 
 class Layout(NamedTuple):

@@ -10,7 +10,7 @@ from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, function
 from ._common import chunks, declare, declare_checking, input_macros, refuse_inexact
-from ._tables import NEWER_ROWS, layout_of, params_of, refuse_table, storage_of
+from ._tables import ROW_OPTIONS, layout_of, params_of, refuse_table, storage_of
 
 
 def _bind_quantize(
@@ -59,6 +59,6 @@ def kernels(device: OpenCLDevice) -> list[Kernel]:
             options=("layout=tbe",),
         ),
         declare(
-            device, "dequantize_rowwise", _bind_dequantize, _work, refuse_table, options=NEWER_ROWS
+            device, "dequantize_rowwise", _bind_dequantize, _work, refuse_table, options=ROW_OPTIONS
         ),
     ]
