@@ -32,6 +32,9 @@ def with_bags_as_read(
     """The same call, in arguments that can be described without their libraries."""
     if not spec.roles:
         return tuple(map(_read_again, args)), {n: _read_again(v) for n, v in kwargs.items()}
+    for at in spec.positions(Role.ROW_BAGS):
+        if kwargs.get(name := spec.operands._fields[at]) is not None:
+            kwargs = {**kwargs, name: operands[at]}
     names = _bag_names(spec.prepare, spec.operands)
     if names is None:
         return args, kwargs

@@ -17,6 +17,7 @@ class Role(enum.Enum):
     WEIGHTS = "one weight for each id"
     OFFSETS = "where each bag starts among the ids, or each row among jagged values"
     LENGTHS = "how long each bag or jagged row is"
+    ROW_BAGS = "bags of a table's rows, in any form; the operand of the same name is a `Jagged`"
     PERMUTATION = "positions, in a new order"
     LEFT_MATRIX = "[..., M, K]"
     RIGHT_MATRIX = "[..., K, N], which may be packed"

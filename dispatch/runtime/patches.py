@@ -3,6 +3,7 @@
 A reader notes `COUNTS[ENDED]`, runs, and compares that with `COUNTS[BEGUN]`. If they are equal, no
 write was under way at any time. Otherwise `settled` looks whether one touched the call's arrays,
 and if so runs it again in a turn of its own. Turns go in order of arrival, so nobody starves.
+A read that is too long to repeat takes turns from the start, and gives way to each writer.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,12 +28,14 @@ PATCH_COUNTS = np.frombuffer(memoryview(COUNTS).toreadonly(), np.int64)
 MOST_REMEMBERED = 1024
 
 Span = tuple[str, int, int]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Turn(NamedTuple):
     thread: int
     writes: bool
     spans: tuple[Span, ...]
+    wanted: Array = None  # Its one entry is set when another turn waits for this one.
 
     def excludes(self, other: _Turn) -> bool:
         return (self.writes or other.writes) and _meet(self.spans, other.spans)
@@ -57,6 +60,8 @@ def settling(runner: Callable[..., Any]) -> Callable[..., Any]:
 
 def settled(seen: int, result: Any, runner: Callable[..., Any], *operands: Any, **out: Any) -> Any:
     """A call's result, or that of a second run if its arrays were written since `seen`."""
+    if getattr(getattr(runner, "func", runner), "takes_turns", False):
+        return result
     spans = _spans(arrays_in(operands))
     with _changed:
         is_torn = any(
@@ -71,6 +76,31 @@ def settled(seen: int, result: Any, runner: Callable[..., Any], *operands: Any, 
 def reading(arrays: Iterable[Array]) -> contextlib.AbstractContextManager[None]:
     """Keep writers away from these arrays, for work that cannot be done twice."""
     return _turn(_spans(arrays), writes=False)
+
+
+def takes_turns(function: Function) -> Function:
+    """Mark a kernel or a reference that reads tables only in turns, so that it never runs twice."""
+    vars(function)["takes_turns"] = True
+    return function
+
+
+@contextlib.contextmanager
+def reading_in_turns(operands: Any) -> Iterator[tuple[Array, Callable[[], None]]]:
+    """Like `reading`. It gives an int64 that is set while a writer waits, and a way to let it in.
+
+    Rows may change during a call of that function, and at no other time.
+    """
+    spans, wanted = _spans(arrays_in(operands)), np.zeros(1, np.int64)
+    with contextlib.ExitStack() as held:
+
+        def give_way() -> None:
+            if wanted[0]:
+                held.close()
+                wanted[0] = 0
+                held.enter_context(_turn(spans, writes=False, wanted=wanted))
+
+        held.enter_context(_turn(spans, writes=False, wanted=wanted))
+        yield wanted, give_way
 
 
 @contextlib.contextmanager
@@ -94,8 +124,8 @@ def _note(spans: tuple[Span, ...], count: int) -> None:
 
 
 @contextlib.contextmanager
-def _turn(spans: tuple[Span, ...], writes: bool) -> Iterator[None]:
-    turn = _Turn(threading.get_ident(), writes, spans)
+def _turn(spans: tuple[Span, ...], writes: bool, wanted: Array = None) -> Iterator[None]:
+    turn = _Turn(threading.get_ident(), writes, spans, wanted)
 
     def is_due() -> bool:
         return not any(map(turn.excludes, _turns[: _turns.index(turn)]))
@@ -106,6 +136,9 @@ def _turn(spans: tuple[Span, ...], writes: bool) -> Iterator[None]:
         return
     try:
         with _changed:
+            for other in _turns:
+                if other.wanted is not None and turn.excludes(other):
+                    other.wanted[0] = 1
             _turns.append(turn)
             _changed.wait_for(is_due)
         yield

@@ -104,12 +104,13 @@ def _schema(value: Any, role_of: RoleOf) -> Any:
             form["row_bytes"] = value.data.shape[1]
         return {"type": "table", **form, "shape": [value.rows, value.dim], "device": value.device}
     if isinstance(value, TableGroup):
+        pruned = [0 if ids is None else _share(download(ids) < 0) for ids in value.index_remapping]
         return {
             "type": "group",
             "tables": [_schema(table, role_of) for table in value.tables],
             "features": list(value.feature_table_map),
             "remapped_ids": [None if ids is None else len(ids) for ids in value.index_remapping],
-        }
+        } | ({"pruned": pruned} if any(pruned) else {})
     if isinstance(value, PackedMatrix):
         form = {"dtype": value.dtype.name, "device": value.device}
         return {"type": "packed", **form, "shape": list(value.shape)}
@@ -141,6 +142,8 @@ def _of_array(array: Array, role_of: RoleOf) -> Schema:
     # Bytes in several dimensions are quantized data, which would be slow to scan for nothing.
     if array.dtype.kind in "iu" and array.size and (array.itemsize > 1 or array.ndim == 1):
         schema["values"] = _of_integers(download(array), role_of)
+    elif array.dtype.kind == "b":
+        schema["true"] = _share(download(array))
     return schema
 
 
@@ -160,6 +163,11 @@ def _of_integers(values: NDArray[Any], role_of: RoleOf) -> Schema:
     if role is Role.PERMUTATION and is_permutation(flat):  # Some ops let positions repeat.
         return {"kind": PERMUTATION}
     return {"kind": IDS, "low": _rounded(int(flat.min())), "high": _rounded(int(flat.max()))}
+
+
+def _share(flags: NDArray[np.bool_]) -> float:
+    """Rows that a call leaves out cost it nothing, so their share decides what is fastest."""
+    return float(f"{np.count_nonzero(flags) / max(1, flags.size):.2g}")
 
 
 def _rounded(value: int) -> int:

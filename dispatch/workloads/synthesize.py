@@ -81,6 +81,8 @@ def _array(schema: Schema, rng: np.random.Generator) -> NDArray[Any]:
     values: NDArray[Any]
     if "values" in schema:
         values = _integers(schema["values"], size, rng)
+    elif dtype.kind == "b":
+        values = rng.random(drawn) < schema.get("true", 0.5)
     elif dtype == np.uint8:
         # These may be packed rows. Such bytes are an ordinary number in any float type.
         values = rng.integers(0x30, 0x40, drawn)
@@ -144,9 +146,10 @@ def _table(schema: Schema, rng: np.random.Generator) -> Any:
 
 def _group(schema: Schema, rng: np.random.Generator) -> Any:
     tables = [_value({**table, "device": HOST}, rng) for table in schema["tables"]]
+    pruned = schema.get("pruned", [0] * len(tables))
     remappings = [
-        ids and rng.integers(-1, table["shape"][0], ids)
-        for ids, table in zip(schema["remapped_ids"], schema["tables"], strict=True)
+        ids and np.where(rng.random(ids) < share, -1, rng.integers(-1, table["shape"][0], ids))
+        for ids, share, table in zip(schema["remapped_ids"], pruned, schema["tables"], strict=True)
     ]
     return to_device(
         TableGroup(tables, schema["features"], remappings), schema["tables"][0]["device"]

@@ -116,6 +116,25 @@ def test_every_op_can_be_made_up_from_a_profile(op, rng):
     made_up_after_profiling(op, registry.find_op(op, ()).workloads[0].make(rng)[0])
 
 
+@pytest.mark.parametrize("share", [0, 0.003, 0.4, 1])
+def test_a_made_up_search_is_filtered_as_the_real_one_was(rng, share):
+    table, queries = np.zeros((100_000, 2), np.float32), np.ones((3, 2), np.float32)
+    seen = np.array([np.arange(30), None, np.arange(900, 960)], object)
+    filters = {"exclude": seen, "candidates": [{1, 2, 3}, {4}, {5, 70_000}]}
+    call = Arguments(table, queries, 2, allowed=rng.random(100_000) < share, **filters)
+    similar = made_up_after_profiling("top_k", call).kwargs
+    assert similar["allowed"].mean() == pytest.approx(share, rel=0.2)
+    assert (len(similar["exclude"].values), len(similar["candidates"].values)) == (90, 6)
+
+
+def test_a_made_up_group_is_pruned_as_the_real_one_was(rng):
+    remapping = np.where(rng.random(5000) < 0.9, -1, 3)
+    group = dispatch.TableGroup([np.zeros((9, 4), np.float32)], index_remapping=[remapping])
+    call = Arguments(group, np.arange(8), np.array([0, 8]))
+    similar = made_up_after_profiling("table_batched_embedding_bag", call).args[0]
+    assert (similar.index_remapping[0] < 0).mean() == pytest.approx(0.9, abs=0.03)
+
+
 @pytest.mark.parametrize("batch", [1, 3, 200])
 def test_made_up_ids_fit_tables_of_unlike_heights(rng, batch):
     heights = [5000, 3, 900, 10, 40_000]

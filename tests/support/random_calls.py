@@ -292,7 +292,12 @@ def top_k(d):
     queries = d.reals((*d.pick((), (d.size(5),), (d.size(40),)), table.dim))
     allowed = d.variant(None, d.rng.random(table.rows) < 0.5)
     metric = d.variant("dot", "cosine", "l2")
-    return Arguments(table, queries, d.size(d.pick(4, 40)), metric=metric, allowed=allowed)
+    filters = {"allowed": allowed}
+    for name in d.variant((), ("exclude",), ("candidates",), ("exclude", "candidates")):
+        lengths = d.lengths(len(queries) if queries.ndim == 2 else 1)
+        rows = d.integers(0, table.rows, lengths.sum())
+        filters[name] = d.column(rows, lengths) if queries.ndim == 2 else rows
+    return Arguments(table, queries, d.size(d.pick(4, 40)), metric=metric, **filters)
 
 
 def lengths_to_offsets(d):

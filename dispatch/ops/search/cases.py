@@ -33,7 +33,8 @@ def cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         queries = rng.standard_normal((count, dim), np.float32)
         arguments = Arguments(table, queries, k, metric=next(metrics))
         yield Case(f"{rows} rows, {count} queries, k of {k}", arguments)
-    yield Case("float64", Arguments(W.astype(np.float64), W, 2), optional=True)
+    yield from _float64()
+    yield from _with_bags(rng)
     yield from _errors()
 
 
@@ -63,6 +64,53 @@ def _known() -> Iterator[Case]:
     yield Case("k of 0", Arguments(table, table, 0))
     yield Case("no queries", Arguments(table, table[:0], 2))
     yield Case("no rows", Arguments(table[:0], query, 2), ([-INF] * 2, [-1] * 2))
+
+
+def _float64() -> Iterator[Case]:
+    yield Case("float64", Arguments(W.astype(np.float64), W, 2), optional=True)
+    for metric, table, query, found in (
+        ("l2", [[1e9], [1e9 + 1]], [1e9 + 1], ([0, 1], [1, 0])),
+        ("dot", [[1e9], [1e9 + 1]], [1], ([1e9, 1e9], [1, 0])),
+        ("cosine", [[1e-200, 0], [0, 1e200]], [0, 1e300], ([1, 0], [1, 0])),
+    ):
+        arguments = Arguments(np.array(table), query, 2, metric=metric)
+        yield Case(f"{metric} past float32's reach", arguments, found, optional=True)
+
+
+def _with_bags(rng: np.random.Generator) -> Iterator[Case]:
+    two = [[1, 0], [-1, 0]]
+    found = [[4, 1], [-1, -2]], [[2, 0], [0, 1]]
+    yield Case("excluded rows", Arguments(W, two, 2, exclude=[[3, 1, 3], []]), found)
+    found = [[4, 1, -INF], [-INF] * 3], [[2, 0, -1], [-1] * 3]
+    yield Case("repeated candidates", Arguments(W, two, 3, candidates=[[2, 0, 2, 2], []]), found)
+    some = {"allowed": W[:, 0] > 1, "exclude": [3], "candidates": np.int32([3, 0, 1])}
+    yield Case("every filter, one query", Arguments(W, two[0], 2, **some), ([2, -INF], [1, -1]))
+    yield Case("no bags for no queries", Arguments(W, W[:0], 2, exclude=[], candidates=[]))
+    for dtype, count, metric in (("int4", 3, "l2"), ("float32", 19, "dot"), ("int8", 2, "cosine")):
+        table = random_table(rng, 700, 35, dtype)
+        queries = rng.standard_normal((count, 35), np.float32)
+        exclude, candidates = rng.integers(0, 700, (2, count, 900))
+        arguments = Arguments(table, queries, 6, metric=metric, exclude=exclude.astype(np.int32))
+        yield Case(f"most rows of {dtype} excluded", arguments)
+        arguments = Arguments(table, queries, 6, metric=metric, candidates=candidates)
+        yield Case(f"many candidates of {dtype}", arguments)
+    for name in ("exclude", "candidates"):
+        for fault, error, match, k, bags in (
+            (
+                "a row too high",
+                IndexError,
+                r"4 at position 2 \(bag 1\).*\[0, 4\)",
+                1,
+                [[0], [1, 4]],
+            ),
+            ("a negative row", IndexError, "-1 at position 0", 0, [[-1], []]),
+            ("too few bags", ValueError, "1 bags.*2 queries", 1, [[0]]),
+            ("a flat list", ValueError, "a bag for each of the 2 queries", 1, [0, 1]),
+            ("a mask", TypeError, "integers", 1, np.ones((2, 4), bool)),
+        ):
+            yield failing(
+                f"{fault} in {name}", error, f"{name}.*{match}", W, two, k, **{name: bags}
+            )
 
 
 def _hard_for_float32(rng: np.random.Generator) -> Iterator[Case]:

@@ -23,15 +23,23 @@ def values_of(table: Table, rows: Rows) -> Reals:
     return np.ascontiguousarray(held, np.float64)
 
 
-def scores_of(metric: str, queries: Reals, values: Reals) -> NDArray[np.float32]:
+def precision_of(table: Table) -> type[np.floating[Any]]:
+    """The type of the queries, and of the scores by which rows are ranked."""
+    return np.float64 if table.dtype == "float64" else np.float32
+
+
+def scores_of(metric: str, queries: Reals, table: Table, rows: Rows) -> NDArray[Any]:
     """[queries, rows]. Each is a sum of its own, so that equal rows get equal scores."""
+    values, precision = values_of(table, rows), precision_of(table)
     if metric == "l2":
-        return np.array([_squares(values - query) for query in queries], np.float32)
+        return np.array([_squares(values - query) for query in queries], precision)
+    if metric == "cosine" and precision is np.float64:
+        queries, values = _near_one(queries), _near_one(values)
     products: Reals = np.vecdot(queries[:, None], values)
     if metric == "cosine":
         lengths = np.sqrt(np.outer(_squares(queries), _squares(values)))
         np.divide(products, lengths, out=products, where=products != 0)
-    return products.astype(np.float32)
+    return products.astype(precision)
 
 
 def bounds_of(metric: str, query: Reals, table: Table, rows: Rows) -> Reals:
@@ -47,6 +55,11 @@ def bounds_of(metric: str, query: Reals, table: Table, rows: Rows) -> Reals:
         magnitude = np.vecdot(reach, reach + 2 * sizes if table.format.row.params else reach)
     bounds: Reals = np.nan_to_num(sum_bound(table.dim + 2, magnitude), posinf=0)
     return bounds
+
+
+def _near_one(vectors: Reals) -> Any:
+    """Each scaled by a power of two, so that its squares neither overflow nor vanish."""
+    return np.ldexp(vectors, -np.frexp(np.abs(vectors).max(axis=1, keepdims=True, initial=0))[1])
 
 
 def _squares(vectors: Reals) -> Any:
