@@ -1,0 +1,49 @@
+"""What release 0.1.0 wrote opens, gives the results that it gave then, and trains on alike."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import support
+from dispatch.torch import fused_optimizer
+from support.stored_models import SERVED, TRAINED, exported_inputs, train
+
+STORED = support.ROOT / "tests/stored"
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(device):
+    with torch.device("cpu"):
+        yield
+
+
+def stored(kind):
+    types = support.optional_module("torchrec.tensor_types")
+    with torch.serialization.safe_globals([types.UInt4Tensor]):
+        return torch.load(STORED / f"torch-{kind}-v1.pt", weights_only=kind == "states")
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_a_checkpoint_and_a_pickle_give_their_results(name):
+    (make, run), saved, pickled = SERVED[name], stored("states")[name], stored("modules")[name]
+    model = make(1)
+    model.load_state_dict(saved["state"])
+    assert_close(run(model), saved["result"])
+    assert_close(run(pickled["model"]), saved["result"])
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_training_resumes_from_a_checkpoint_and_from_a_pickle(name):
+    (make, run), saved, pickled = TRAINED[name], stored("states")[name], stored("modules")[name]
+    model = make(1)
+    model.load_state_dict(saved["state"])
+    fused = fused_optimizer(model)
+    fused.load_state_dict(saved["fused"])
+    for each in ((model, fused), (pickled["model"], pickled["fused"])):
+        train(*each, run, 2)
+        assert_close(run(each[0]), saved["result"])
+
+
+def test_an_exported_program_serves_another_batch():
+    program = torch.export.load(STORED / "torch-program-v1.pt2").module()
+    assert_close(program(*exported_inputs(5)), stored("states")["program"]["result"])
