@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +14,33 @@ from numpy.lib.array_utils import byte_bounds
 
 from .device_api import DeviceArray
 from .holders import Array
+
+# With no more arrays than this, asking each is quicker than finding an address.
+FEW_ARRAYS = 6
+_is_writable = operator.attrgetter("flags.writeable")
+
+
+class WrittenArrays(tuple[Array, ...]):
+    """Arrays on one device that call after call writes. What a call asks of them is found once."""
+
+    tensors: list[Any] | None = None  # Those behind them, once `mark_written` has looked.
+
+    def are_writable(self) -> bool:
+        return not self or type(self[0]) is not np.ndarray or all(map(_is_writable, self))
+
+    def first_sharing(self, array: Array) -> int | None:
+        """The position of the first that shares bytes with `array`."""
+        if len(self) > FEW_ARRAYS:
+            (starts, reaches), (low, high) = self._spans, span_of(array)
+            if reaches[bisect.bisect_left(starts, high)] <= low:
+                return None
+        return next((at for at, own in enumerate(self) if share_bytes(array, own)), None)
+
+    @functools.cached_property
+    def _spans(self) -> tuple[tuple[int, ...], list[int]]:
+        """Where they start, in order, and how far the first so many of them reach."""
+        starts, ends = zip(*sorted(map(span_of, self)), strict=True)
+        return starts, list(itertools.accumulate(ends, max, initial=0))
 
 
 def check_writable(array: np.ndarray[Any, Any], name: str) -> None:

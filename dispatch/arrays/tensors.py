@@ -10,6 +10,7 @@ import numpy as np
 
 from .holders import ArrayHolder
 from .imported import if_imported
+from .overlap import WrittenArrays
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,18 +52,24 @@ def packed_bytes(value: Any) -> Any:
 
 def mark_written(value: Any) -> None:
     """Tell autograd of a write to the tensors behind a value, as an in-place op does."""
-    if if_imported("torch", "Tensor") is not None:
-        for tensor in _tensors_behind(value):
-            if_imported("torch.autograd.graph", "increment_version")(tensor)
+    if if_imported("torch", "Tensor") is None:
+        return
+    if isinstance(value, ArrayHolder):
+        value = value.written_arrays()
+    if isinstance(value, WrittenArrays):
+        if (tensors := value.tensors) is None:
+            tensors = value.tensors = list(_tensors_behind(value))
+    else:
+        tensors = list(_tensors_behind(value))
+    if tensors:
+        if_imported("torch.autograd.graph", "increment_version")(tensors)
 
 
 def _tensors_behind(value: Any) -> Iterator[Any]:
-    if isinstance(value, ArrayHolder):
-        value = value.written_arrays()
     for item in value if isinstance(value, list | tuple) else [value]:
         while isinstance(item, np.ndarray) or hasattr(type(item), "adopted_from"):
             item = item.base if isinstance(item, np.ndarray) else item.adopted_from
         if is_tensor(item):
             yield item
         elif isinstance(item, ArrayHolder):
-            yield from _tensors_behind(item)
+            yield from _tensors_behind(item.written_arrays())

@@ -11,18 +11,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..arrays.device_api import DeviceArray
-from ..arrays.holders import HOST, Array, ArrayHolder, device_of, map_arrays
-from ..arrays.reading import as_array
+from ..arrays.holders import Array, ArrayHolder, map_arrays
 from ..arrays.transfers import download
-from ..runtime.devices import to_device
 from ..tables.group import TableGroup, as_group
-from ..tables.saved import VERSION_KEY, save
+from ..tables.saved import save
 from ..tables.storage import allocate, own_copy
 from ..tables.tensor_files import stream_of
 from .settings import CHECKS
+from .state import ReadyState, State, viewed
 
-State = tuple[tuple[Array, ...], ...]
 Rates = float | Sequence[float]
 
 
@@ -31,18 +28,16 @@ class Step:
 
     `number` counts from 1. `state[t]` holds table t's contiguous float32 arrays, on its device:
     none for SGD, h for the Adagrads, m and v for Adam. Unused settings are 0.
-    `rates[t]` is table t's rate. `lr` is the one rate of all, unless the kernel has declared
-    `lr_per_table`.
+    `rates[t]` is table t's rate. Where it is 0 in float32, only the table's state is written.
     """
 
     def __init__(self, optimizer: Optimizer, state: State, kept: State | None = None) -> None:
-        settings = optimizer.settings()
-        self.lr: float = settings["lr"]
+        settings = vars(optimizer)
         self.rates = optimizer.rates(len(state))
         self.eps: float = settings.get("eps", 0.0)
         self.weight_decay: float = settings.get("weight_decay", 0.0)
         self.beta1, self.beta2 = settings.get("betas", (0.0, 0.0))
-        self.seed: int = settings["seed"]
+        self.seed = optimizer.seed
         self.number = optimizer.step + 1
         self.state = state
         self._optimizer, self._kept = optimizer, kept or state
@@ -68,8 +63,9 @@ class Optimizer(ArrayHolder):
     # The names of a table's state arrays, and whether each has one value to a row.
     slots: ClassVar[tuple[str, ...]] = ()
     is_rowwise: ClassVar[bool] = False
-    # Settings that format 1 lacks, with the values at which they change nothing.
+    # Settings that older pickles lack, with the values at which they change nothing.
     _newer: ClassVar[dict[str, Any]] = {}
+    _ready: ReadyState | None = None
     lr: Any
     seed: int
 
@@ -88,6 +84,8 @@ class Optimizer(ArrayHolder):
                 f"{type(self).__name__} has no setting {name!r}, only {', '.join(self._names)}"
             )
         super().__setattr__(name, CHECKS[name](value, name) if name in CHECKS else value)
+        if name == "state":
+            self._ready = None  # It would keep the old arrays alive.
 
     @property
     def has_lr_per_table(self) -> bool:
@@ -101,9 +99,12 @@ class Optimizer(ArrayHolder):
         return rates
 
     def settings(self) -> dict[str, Any]:
-        """The constructor's arguments as they are now, but for an initial accumulator of 0."""
-        now = ((name, getattr(self, name)) for name in self._names)
-        return {name: value for name, value in now if value != self._newer.get(name)}
+        """The constructor's arguments as they are now."""
+        return {name: getattr(self, name) for name in self._names}
+
+    def facts(self) -> tuple[str, bool, bool]:
+        """For choosing a kernel: the rule, whether it is lazy, and whether its decay is coupled."""
+        return self.rule, True, False
 
     def initial_state(self, group: TableGroup | Any) -> State:
         """New host arrays with the state before a first step. `state` is left as it is."""
@@ -118,55 +119,55 @@ class Optimizer(ArrayHolder):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file that `dispatch.optim.load` reads."""
         tensors, ndim = {}, 2 - self.is_rowwise
-        for table, arrays in enumerate(_viewed(self.state)):
+        for table, arrays in enumerate(viewed(self.state)):
             if [array.ndim for array in arrays] != [ndim] * len(self.slots):
                 raise self._misfit(table, arrays, f"a {ndim}-D array")
             for slot, array in zip(self.slots, arrays, strict=True):
                 # State that was assigned keeps its type until the next step.
                 tensors[f"{table}.{slot}"] = stream_of(download(array))._replace(dtype="F32")
-        settings = self.settings()
-        metadata = {"rule": self.rule, "settings": json.dumps(settings)}
-        if self.has_lr_per_table or settings.keys() & self._newer.keys():
-            metadata[VERSION_KEY] = "2"
+        metadata = {"rule": self.rule, "settings": json.dumps(self.settings())}
         counts = {"step": str(self.step), "tables": str(len(self.state) if self.slots else 0)}
         save(path, "optimizer", {**metadata, **counts, **tensors})
 
-    def begin(self, group: TableGroup) -> Step:
+    def begin(self, group: TableGroup, grad: Array = None) -> Step:
         """The next step on a group. Nothing here changes until it is committed."""
+        ready = self._ready
+        if ready is None or not ready.serves(self.state, group):
+            ready = self._ready = ReadyState(self._fitting_state(group), self.slots, group)
+        if grad is not None and (at := ready.flat.first_sharing(grad)) is not None:
+            table = at // len(self.slots)
+            raise ValueError(f"grad shares memory with the optimizer's state for table {table}")
+        return Step(self, ready.arrays, ready.kept)
+
+    def arrays(self) -> tuple[Array, ...]:
+        """The state and, last, the step count."""
+        return (*itertools.chain(*viewed(self.state)), np.array([self.step]))
+
+    def written_arrays(self) -> tuple[Array, ...]:
+        ready = self._ready
+        return ready.flat if ready and ready.views(self.state) else self.arrays()
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> Self:
+        other = copy.copy(self)
+        other.state = map_arrays(viewed(self.state), function)
+        return other
+
+    def summary(self) -> tuple[str, str]:
+        return type(self).__name__, "-"
+
+    def _fitting_state(self, group: TableGroup) -> State:
         shapes = self._shapes(group)
         if not self.slots:
-            return Step(self, ((),) * len(shapes))
+            return ((),) * len(shapes)
         state = self.state or self.initial_state(group)
         if len(state) != len(shapes):
             raise ValueError(
                 f"the optimizer has state for {len(state)} tables, but the group has {len(shapes)}"
             )
-        device, is_ready = group.device, True
         for position, (arrays, shape) in enumerate(zip(state, shapes, strict=True)):
-            if len(arrays) != len(self.slots):
+            if [array.shape for array in arrays] != [shape] * len(self.slots):
                 raise self._misfit(position, arrays, shape)
-            for array in arrays:
-                if array.shape != shape:
-                    raise self._misfit(position, arrays, shape)
-                is_ready = is_ready and _is_ready(array, device)
-        if not is_ready:
-            state = tuple(tuple(_readied(array, device) for array in arrays) for arrays in state)
-        if len(set(map(id, itertools.chain(*state)))) < len(state) * len(self.slots):
-            raise ValueError("the optimizer's state has the same array twice; give each a copy")
-        # A tensor is kept, and viewed anew at each step, since its memory may move.
-        return Step(self, state) if is_ready else Step(self, _viewed(state), state)
-
-    def arrays(self) -> tuple[Array, ...]:
-        """The state and, last, the step count."""
-        return (*itertools.chain(*_viewed(self.state)), np.array([self.step]))
-
-    def map_arrays(self, function: Callable[[Array], Array]) -> Self:
-        other = copy.copy(self)
-        other.state = map_arrays(_viewed(self.state), function)
-        return other
-
-    def summary(self) -> tuple[str, str]:
-        return type(self).__name__, "-"
+        return state
 
     def _shapes(self, group: TableGroup) -> list[tuple[int, ...]]:
         return [(t.rows,) if self.is_rowwise else (t.rows, t.dim) for t in group.tables]
@@ -184,7 +185,7 @@ class Optimizer(ArrayHolder):
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        state = map_arrays(_viewed(self.state), download)
+        state = map_arrays(viewed(self.state), download)
         return {"settings": self.settings(), "step": self.step, "state": state}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
@@ -196,20 +197,3 @@ class Optimizer(ArrayHolder):
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
         return f"<{type(self).__name__}({settings}) after {self.step} steps>"
-
-
-def _viewed(state: State) -> State:
-    return tuple(tuple(as_array(array, "state") for array in arrays) for arrays in state)
-
-
-def _is_ready(array: Array, device: str) -> bool:
-    if array.dtype != np.float32 or device_of(array) != device:
-        return False
-    return array.flags.carray if type(array) is np.ndarray else isinstance(array, DeviceArray)
-
-
-def _readied(given: Array, device: str) -> Array:
-    if _is_ready(array := as_array(given, "state"), device):
-        return given
-    values = download(array).astype(np.float32, copy=False)
-    return own_copy(values) if device == HOST else to_device(values, device)

@@ -67,17 +67,22 @@ class RowwiseAdagrad(Optimizer):
 
 
 class Adam(Optimizer):
-    """`w -= lr * (m_hat / (sqrt(v_hat) + eps) + weight_decay*w)`, on the rows that were used.
+    """`w -= lr * (m_hat / (sqrt(v_hat) + eps) + weight_decay*w)`.
 
-    The moments are corrected by the optimizer's one step count.
+    The moments are corrected by the optimizer's one step count. A `lazy` step changes only the
+    rows that were used; otherwise the others step too, with a `g` of 0, as in PyTorch's `AdamW`.
+    Without `decoupled_weight_decay`, `weight_decay*w` is added to `g`, as in PyTorch's `Adam`.
     """
 
     __module__ = "dispatch.optim"
     rule = "adam"
     slots = ("m", "v")
+    _newer: ClassVar[dict[str, Any]] = {"lazy": True, "decoupled_weight_decay": True}
     betas: tuple[float, float]
     eps: float
     weight_decay: float
+    lazy: bool
+    decoupled_weight_decay: bool
 
     def __init__(
         self,
@@ -86,9 +91,22 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         *,
+        lazy: bool = True,
+        decoupled_weight_decay: bool = True,
         seed: int = 0,
     ) -> None:
-        super().__init__(lr, seed, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(
+            lr,
+            seed,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            lazy=lazy,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+
+    def facts(self) -> tuple[str, bool, bool]:
+        return self.rule, self.lazy, self.weight_decay > 0 and not self.decoupled_weight_decay
 
 
 def load(path: str | os.PathLike[str]) -> Optimizer:

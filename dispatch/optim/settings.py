@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.convert import as_int
+from ..arrays.convert import as_flag, as_int
 from ..arrays.wording import quoted
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -17,7 +17,10 @@ FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
 
 def as_rate(value: Any, name: str, below: float = FLOAT32_MAX) -> float:
-    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+    # The test against an abstract class is slow, and a scheduler assigns a rate at each step.
+    if type(value) is not float and (
+        not isinstance(value, numbers.Real) or isinstance(value, bool)
+    ):
         raise TypeError(f"{name} must be a number, not {quoted(value)}")
     # An integer may be too large for a float, and `below` for a NumPy scalar's type.
     number: Any = value if isinstance(value, int) else float(value)
@@ -69,6 +72,8 @@ CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "eps": _as_eps,
     "weight_decay": as_rate,
     "initial_accumulator_value": as_rate,
+    "lazy": as_flag,
+    "decoupled_weight_decay": as_flag,
     "seed": _as_count,
     "step": _as_count,
     "state": _as_state,

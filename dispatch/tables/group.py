@@ -16,7 +16,7 @@ import numpy as np
 
 from ..arrays.convert import as_indices, as_int, check_ndim, entry, was_unsigned
 from ..arrays.holders import HOST, Array, device_of
-from ..arrays.overlap import check_writable, share_bytes, sharing_pair
+from ..arrays.overlap import WrittenArrays, check_writable, share_bytes, sharing_pair
 from ..arrays.tensors import untraced
 from ..runtime.patches import reading
 from ..runtime.signature import size_class
@@ -69,6 +69,7 @@ class TableGroup(Weights):
         "__weakref__",
         "_columns",
         "_is_disjoint",
+        "_written",
         "feature_names",
         "feature_table_map",
         "format",
@@ -84,7 +85,8 @@ class TableGroup(Weights):
     format: GroupFormat
     held_arrays: tuple[Array, ...]  # Each table's in turn, then the remappings.
     _is_disjoint: bool  # Set once that is known.
-    _columns: Mapping[str | int, slice]  # Set at first use.
+    _columns: Mapping[str | int, slice]  # Set at first use, like the next.
+    _written: WrittenArrays
 
     @untraced
     def __init__(
@@ -163,6 +165,10 @@ class TableGroup(Weights):
 
     def check_updatable(self) -> None:
         """Raise unless every table can be written without changing another."""
+        # Reading a table also checks that a tensor under it has not moved.
+        is_known = hasattr(self, "_is_disjoint") and not self.loans
+        if is_known and self.written_arrays().are_writable():
+            return
         for position, table in enumerate(self.tables):
             if isinstance(table.data, np.ndarray):
                 check_writable(table.data, f"table {position}")
@@ -177,8 +183,11 @@ class TableGroup(Weights):
     def arrays(self) -> tuple[Array, ...]:
         return self.held_arrays
 
-    def written_arrays(self) -> tuple[Array, ...]:
-        return tuple(array for table in self.tables for array in table.arrays())
+    def written_arrays(self) -> WrittenArrays:
+        if not hasattr(self, "_written"):
+            arrays = WrittenArrays(array for table in self.tables for array in table.arrays())
+            object.__setattr__(self, "_written", arrays)
+        return self._written
 
     def map_arrays(self, function: Callable[[Array], Array]) -> TableGroup:
         mapped = [function(array) for array in self.held_arrays]

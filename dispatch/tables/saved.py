@@ -18,7 +18,7 @@ from .checkpoints import checkpoint_files
 from .tensor_files import Stream, Tensor, read_tensors, write_tensors
 
 # Those that can be read. The last is the one written.
-FORMAT_VERSIONS = ("1", "2")
+FORMAT_VERSIONS = ("1", "2", "3")
 VERSION_KEY = "dispatch_format"
 LOADERS = {"table": "Table.load", "group": "TableGroup.load", "optimizer": "optim.load"}
 

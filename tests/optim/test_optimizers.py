@@ -1,11 +1,13 @@
 """Assigning an optimizer's settings and state."""
 
+import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
 
-from dispatch import ops, optim
+from dispatch import TableGroup, ops, optim
 from dispatch.arrays.reading import bfloat16
 from support import ROOT, W
 
@@ -20,6 +22,7 @@ def stepped(optimizer):
 @pytest.mark.parametrize("kind", [optim.SGD, optim.Adagrad, optim.RowwiseAdagrad, optim.Adam])
 def test_an_assigned_setting_applies_or_is_refused(backend, kind):
     changes = {"lr": 0.3, "eps": 0.5, "weight_decay": 0.5, "betas": (0.1, 0.2), "momentum": 0.9}
+    changes |= {"lazy": False, "decoupled_weight_decay": False}
     for name, value in {**changes, "seed": 5}.items():
         optimizer = kind(0.1)
         if name not in optimizer.settings():
@@ -55,11 +58,47 @@ def test_step_and_state_can_be_assigned(backend):
 def test_state_that_has_one_array_twice_is_refused(backend):
     adam, zeros = optim.Adam(0.1), np.zeros((4, 2), np.float32)
     adam.state = [[zeros, zeros]]
-    with pytest.raises(ValueError, match="same array twice"):
+    with pytest.raises(ValueError, match="m for table 0 shares memory with .* v for table 0"):
         stepped(adam)
     assert adam.step == 0 and not zeros.any()
     adam.state = [[zeros.astype(np.float64)] * 2]  # Each is replaced by a copy.
     assert stepped(adam) == stepped(optim.Adam(0.1))
+
+
+def test_what_a_step_remembers_of_its_state_is_checked_again_when_it_changes(backend):
+    tables = np.ones((8, 4, 2), np.float32)
+    group, adam = TableGroup(tables), optim.Adam(0.1)
+
+    def step(group, grad=None):
+        grad = np.ones((8, 2), np.float32) if grad is None else grad
+        ops.table_batched_update(group, [0] * 8, range(9), grad, adam, mode="none")
+
+    memory = np.zeros((8, 2, 4, 2), np.float32)
+    adam.state = memory
+    step(group), step(group)
+    with pytest.raises(ValueError, match="grad shares memory with table 6"):
+        step(group, tables[6:].reshape(8, 2))
+    with pytest.raises(ValueError, match=r"grad shares memory with .* state for table 5"):
+        step(group, memory[5].reshape(8, 2))
+    with pytest.raises(ValueError, match="v for table 3 shares memory with table 7"):
+        step(TableGroup([*tables[:7], memory[3, 1]]))
+    step(group)
+    kept = memory.copy()
+    adam.state[2][1].flags.writeable = False
+    step(group)
+    assert (memory[2, 1] == kept[2, 1]).all() and (adam.state[2][1] == memory[3, 1]).all()
+    group.tables[4].data.flags.writeable = False
+    with pytest.raises(ValueError, match="table 4 is read-only"):
+        step(group)
+    assert adam.step == 4
+
+
+def test_replaced_state_is_freed(backend):
+    adam = optim.Adam(0.1)
+    stepped(adam)
+    old = weakref.ref(adam.state[0][0])
+    adam.state = ()
+    assert old() is None
 
 
 @pytest.mark.parametrize("state", [None, 5, [5], [[[[0, 0]]]]])
@@ -105,22 +144,23 @@ def test_bad_rates_are_refused(lr, error, match):
 
 
 @pytest.mark.parametrize(
-    ("settings", "version"),
+    "optimizer",
     [
-        ({"initial_accumulator_value": 0}, "1"),
-        ({"initial_accumulator_value": 3}, "2"),
-        ({"lr": np.array([0.5])}, "2"),
+        optim.RowwiseAdagrad(np.array([0.5]), initial_accumulator_value=3),
+        optim.Adam(0.1, weight_decay=0.5, lazy=False, decoupled_weight_decay=False),
     ],
 )
-def test_only_a_newer_setting_makes_a_newer_file(tmp_path, settings, version):
-    optimizer, path = optim.RowwiseAdagrad(**{"lr": 0.1, **settings}), tmp_path / "optimizer"
-    optimizer.save(path)
-    pickled = pickle.dumps(optimizer)
-    if version == "1":  # The release knows no such setting.
-        assert b"initial" not in path.read_bytes() + pickled
-    copies = optim.load(path), pickle.loads(pickled)
-    assert stepped(copies[0]) == stepped(copies[1]) == stepped(optimizer)
-    copies[1].initial_accumulator_value = 2
+def test_files_and_pickles_keep_every_setting(tmp_path, optimizer):
+    optimizer.save(tmp_path / "optimizer")
+    copies = optim.load(tmp_path / "optimizer"), pickle.loads(pickle.dumps(optimizer))
+    assert copies[0].settings() == copies[1].settings() == optimizer.settings()
+    assert stepped(copies[0]) == stepped(copies[1]) == stepped(copy.copy(optimizer))
+
+
+def test_what_format_3_stored_still_opens():
+    adam = optim.load(ROOT / "tests/stored/optimizer-v3.safetensors")
+    assert (adam.lazy, adam.decoupled_weight_decay, adam.weight_decay) == (False, False, 0.5)
+    assert [moment.tolist() for moment in adam.state[0]] == [[[2], [1]], [[4], [1]]]
 
 
 def test_what_format_2_stored_still_opens():

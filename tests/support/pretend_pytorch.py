@@ -138,8 +138,9 @@ class Torch(types.ModuleType):
         values = np.asarray(values, dtype)
         return self.Tensor(values.shape, values.dtype).write(values)
 
-    def increment_version(self, tensor):
-        tensor.version += 1
+    def increment_version(self, tensors):
+        for tensor in tensors:
+            tensor.version += 1
 
     def new_stream(self):
         return next(stream_handles)

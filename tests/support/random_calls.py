@@ -197,6 +197,9 @@ def table_batched_update(d):
     for setting in ("weight_decay", "initial_accumulator_value"):
         if hasattr(optimizer, setting):
             setattr(optimizer, setting, d.pick(0, 0.125))
+    if kind is optim.Adam:
+        optimizer.lazy = d.variant(True, False)
+        optimizer.decoupled_weight_decay = d.variant(True, False)
     return Arguments(group, indices, offsets, grad, optimizer, **options)
 
 

@@ -215,7 +215,7 @@ def test_every_truncation_is_refused(tmp_path, suffix):
         ("__metadata__", "dim", 2, "map of strings"),
         ("__metadata__", "dtype", "int3", "'int3'"),
         ("__metadata__", "layout", "split", "'int4' in the layout 'split'"),
-        ("__metadata__", "dispatch_format", "3", "version is '3'.*upgrade"),
+        ("__metadata__", "dispatch_format", "99", "version is '99'.*upgrade"),
     ],
 )
 def test_a_lying_header_is_refused(path, part, key, value, match):
@@ -299,6 +299,8 @@ def test_what_format_1_stored_still_opens():
             "betas": (0.5, 0.75),
             "eps": 1e-8,
             "weight_decay": 0,
+            "lazy": True,
+            "decoupled_weight_decay": True,
             "seed": 3,
         }
         assert (adam.step, adam.state[0][0][1].tolist(), adam.state[0][1][1].tolist()) == (

@@ -20,6 +20,7 @@ from ..bags.features import checked_features, remapped, wrapped_features
 def scratch(signature: Signature, call: Any) -> Operands:
     index_type, call = call.indices.dtype, wrapped_features(signature, call)
     group, step, indices = call.group, call.step, download(call.indices).copy()
+    is_lazy = signature["lazy"]  # Otherwise every row is touched.
     on_host = group.map_arrays(download)
     bags = {"indices": indices, "offsets": download(call.offsets), "weights": None}
     features = checked_features(call._replace(group=on_host, skip=True, **bags))
@@ -29,13 +30,12 @@ def scratch(signature: Signature, call: Any) -> Operands:
         by_table[feature.table].append(feature.bags.indices)
     for position, (table, own) in enumerate(zip(on_host.tables, by_table, strict=True)):
         limit = group.id_limit(position)
-        ids = np.unique(
-            np.concatenate([indices[:0], *(part[~outside(part, limit)] for part in own)])
-        )
+        kept = [part[~outside(part, limit)] for part in own]
+        ids = np.unique(np.concatenate([indices[:0], *kept])) if is_lazy else np.arange(limit)
         for part in own:
             part[:] = np.where(outside(part, limit), -1, np.searchsorted(ids, part))
         targets = remapped(on_host, position, ids)
-        rows = np.unique(targets[targets != PRUNED])
+        rows = np.unique(targets[targets != PRUNED]) if is_lazy else np.arange(table.rows)
         renumbered = np.where(targets == PRUNED, PRUNED, np.searchsorted(rows, targets))
         remappings.append(None if group.index_remapping[position] is None else renumbered)
 

@@ -2,45 +2,35 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...arrays.convert import as_choice
 from ...arrays.holders import map_arrays
-from ...arrays.overlap import share_bytes
 from ...optim import Optimizer, Step
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
 from ...runtime.options import Option, in_api_1
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
-from ...tables.group import PRUNED, TableGroup, as_updated_group
-from ...tables.storage import row_chunks
-from ...tables.table import Table
-from ..bags.faults import outside
+from ...tables.group import TableGroup, as_updated_group
 from ..bags.features import (
     as_feature_bags,
     bytes_looked_up,
-    checked_features,
     diagnose_features,
     group_signature,
     mean_dim,
-    remapped,
-    wrapped_features,
 )
 from ..bags.forms import BAG_OPTIONS, BOUNDS
-from ..bags.modes import as_modes, check_modes, feature_modes, mode_option
+from ..bags.modes import as_modes, check_modes, mode_option
 from ..definition import Examples, core_op
 from ..error_bounds import RELATIVE_BOUND
 from ..table_options import GROUP_OPTIONS
-from .gradients import Uses, as_grad, summed_by_row, uses_of
+from .gradients import as_grad
 from .scratch import scratch
-from .stochastic import noise, rounded
+from .steps import SMALLEST_NORMAL, stepped_rows, stored
 
 NAME = "table_batched_update"
 MODES = ("sum", "mean", "none")
@@ -88,7 +78,7 @@ def prepare(
     `grad` is the gradient of that op's result. A row's gradient is summed over all its uses before
     one update. On an error, tables and optimizer are as they were. `offsets` may be None if
     `lengths` is given. float16 and bfloat16 tables are rounded stochastically.
-    With `mode="none"`, `grad` has one row for each index.
+    With `mode="none"`, `grad` has one row for each index. `Adam(lazy=False)` steps all rows.
     """
     group = as_updated_group(group)
     form = group.format
@@ -106,34 +96,30 @@ def prepare(
     check_modes(mode, group, weights, per_sample_weights)
     shape = (len(indices), form.dims[0]) if mode == "none" else (batch, form.width)
     grad = as_grad(grad, shape, form.device)
-    # Kernels read the bags before they write, but the gradient while they do.
-    for position, table in enumerate(group.tables):
-        if share_bytes(grad, table.data):
-            raise ValueError(f"grad shares memory with table {position}")
     sizes = len(indices).bit_length(), batch.bit_length()
     options = mode, weights is not None, as_choice(bounds, "bounds", BOUNDS)
-    key = (form, indices.dtype, *sizes, *options, optimizer.rule, optimizer.has_lr_per_table)
-    step = optimizer.begin(group)
+    key = (form, indices.dtype, *sizes, *options, optimizer.facts())
+    # Kernels read the bags before they write, but the gradient while they do.
+    if (shared := group.written_arrays().first_sharing(grad)) is not None:
+        raise ValueError(f"grad shares memory with table {shared}")
+    step = optimizer.begin(group, grad)
     return key, (group, indices, offsets, batch, weights, grad, step, bounds == "skip")
 
 
 def describe(key: tuple[Any, ...]) -> Signature:
-    return group_signature(NAME, key[:-2], optimizer=key[-2], lr_per_table=key[-1])
+    rule, is_lazy, is_coupled = key[-1]
+    return group_signature(NAME, key[:-1], optimizer=rule, lazy=is_lazy, coupled_decay=is_coupled)
 
 
 def reference(signature: Signature, *operands: Any) -> None:
     call = UpdateOperands(*operands)
     group, step = call.group, call.step
-    for position, rows, sums in list(_gradients(signature, np.float32, call)):
-        table, state = group.tables[position], step.state[position]
-        for chunk in row_chunks(len(rows), 16 * table.dim):
-            used = rows[chunk]
-            values, moments = _stepped(
-                signature["optimizer"], step, position, table, used, sums[chunk]
-            )
-            table.data[used] = _stored(values, step, position, table, used)
-            for array, moment in zip(state, moments, strict=True):
-                array[used] = moment
+    for position, rows, values, moments in stepped_rows(signature, call, np.float32):
+        table = group.tables[position]
+        if values is not None:
+            table.data[rows] = stored(values, step, position, table, rows)
+        for array, moment in zip(step.state[position], moments, strict=True):
+            array[rows] = moment
     step.commit()
 
 
@@ -144,111 +130,51 @@ def expected(signature: Signature, *operands: Any) -> Expected:
     tables = [table.data.copy() for table in group.tables]
     state = map_arrays(step.state, np.ndarray.copy)
     tolerances = {id(array): np.zeros(array.shape) for array in (*tables, *sum(state, ()))}
-    for position, rows, sums in _gradients(signature, np.float64, call._replace(skip=True)):
+    stepped = stepped_rows(signature, call._replace(skip=True), np.float64)
+    for position, rows, values, moments in stepped:
         table, data = group.tables[position], tables[position]
-        values, moments = _stepped(signature["optimizer"], step, position, table, rows, sums)
         with np.errstate(all="ignore"):
-            margin = RELATIVE_BOUND * (np.abs(values) + np.abs(read_rows(table, rows))) + 2.0**-126
-            margin[~np.isfinite(margin)] = 0
+            for array, moment in zip(state[position], moments, strict=True):
+                tolerances[id(array)][rows] = _margin(moment, array[rows])
+                array[rows] = moment
+            if values is None:
+                continue
+            margin = _margin(values, read_rows(table, rows))
             # A 16-bit value may land on either side if the margin spans the noise's threshold.
             low, data[rows], high = (
-                _stored(values + side * margin, step, position, table, rows) for side in (-1, 0, 1)
+                stored(values + side * margin, step, position, table, rows) for side in (-1, 0, 1)
             )
             spread = np.abs(high.astype(np.float64) - low)
             if table.dtype == "bfloat16":
                 # It is compared as bits, whose distance means nothing across zero.
                 spread[(low ^ high) >> 15 == 1] = np.inf
             tolerances[id(data)][rows] = spread
-            for array, moment in zip(state[position], moments, strict=True):
-                tolerances[id(array)][rows] = (
-                    RELATIVE_BOUND * (np.abs(moment) + np.abs(array[rows])) + 2.0**-126
-                )
-                array[rows] = moment
     arrays = (*tables, *group.arrays()[len(tables) :], *sum(state, ()), np.array([step.number]))
     return Expected(arrays, tuple(tolerances.get(id(array), 0.0) for array in arrays))
+
+
+def _margin(new: Any, old: Any) -> Any:
+    margin = RELATIVE_BOUND * (np.abs(new) + np.abs(old)) + SMALLEST_NORMAL
+    return np.where(np.isfinite(margin), margin, 0)
 
 
 def work(signature: Signature, *operands: Any) -> Work:
     call = UpdateOperands(*operands)
     group, indices, grad = call.group, call.indices, call.grad
     passes = {"sgd": 2, "rowwise_adagrad": 2, "adagrad": 4, "adam": 6}[signature["optimizer"]]
-    moved = passes * bytes_looked_up(group, len(indices)) + indices.nbytes + grad.nbytes
-    return Work(moved, 2 * passes * len(indices) * group.format.width // len(group.dims))
+    if signature["lazy"]:
+        size = bytes_looked_up(group, len(indices))
+        values = len(indices) * group.format.width // len(group.dims)
+    else:
+        size = sum(table.nbytes for table in group.tables)
+        values = sum(table.rows * table.dim for table in group.tables)
+    return Work(passes * size + indices.nbytes + grad.nbytes, 2 * passes * values)
 
 
 def reference_cost(signature: Signature, threads: int) -> float:
     per_lookup = 0.3 + 0.008 * mean_dim(signature)
-    return float(250 * len(signature["features"]) + signature["lookups"] * per_lookup)
-
-
-def _gradients(
-    signature: Signature, dtype: type, call: UpdateOperands
-) -> Iterator[tuple[int, NDArray[Any], NDArray[Any]]]:
-    """(table, rows, gradients) for each table that a feature uses."""
-    group, grad = call.group, call.grad
-    features, modes = checked_features(wrapped_features(signature, call)), feature_modes(signature)
-    table_of = operator.attrgetter("table")
-    for table, same in itertools.groupby(sorted(features, key=table_of), table_of):
-        parts, grads, earlier = [], [], 0
-        for feature in same:
-            valid = ~outside(feature.bags.indices, group.id_limit(table))
-            uses = uses_of(feature.bags, modes[feature.number], valid)
-            rows = remapped(group, table, uses.rows)
-            parts.append(Uses(rows, uses.bags + earlier, uses.factors).where(rows != PRUNED))
-            if signature["mode"] == "none":
-                grads.append(grad[feature.start : feature.start + len(valid)])
-            else:
-                grads.append(grad[:, feature.columns])
-            earlier += len(grads[-1])
-        yield table, *summed_by_row(Uses.joined(parts), np.concatenate(grads), dtype)
-
-
-def _stepped(
-    rule: str,
-    step: Step,
-    position: int,
-    table: Table,
-    rows: NDArray[Any],
-    g: NDArray[Any],
-) -> tuple[NDArray[Any], list[NDArray[Any]]]:
-    """The new values and state of some rows, in the type of `g`."""
-    w = read_rows(table, rows, g.dtype)
-    moments = [array[rows].astype(g.dtype) for array in step.state[position]]
-    with np.errstate(all="ignore"):
-        if rule == "sgd":
-            change = g
-        elif rule == "adagrad":
-            moments[0] += g * g
-            change = _over_root(g, moments[0], step.eps)
-        elif rule == "rowwise_adagrad":
-            g = g + step.weight_decay * w if step.weight_decay else g
-            moments[0] += (g * g).sum(axis=1) / max(table.dim, 1)
-            change = _over_root(g, moments[0][:, None], step.eps)
-        else:
-            m = step.beta1 * moments[0] + (1 - step.beta1) * g
-            v = step.beta2 * moments[1] + (1 - step.beta2) * g * g
-            m_hat, v_hat = m / (1 - step.beta1**step.number), v / (1 - step.beta2**step.number)
-            moments, change = [m, v], _over_root(m_hat, v_hat, step.eps)
-            change = change + step.weight_decay * w if step.weight_decay else change
-        return w - step.rates[position] * change, moments
-
-
-def _over_root(value: NDArray[Any], squares: NDArray[Any], eps: float) -> NDArray[Any]:
-    """With an `eps` of 0 the divisor can be 0, and then nothing moves."""
-    divisor = np.sqrt(squares) + eps
-    return np.where(divisor == 0, 0, value / divisor)
-
-
-def _stored(
-    values: NDArray[Any], step: Step, position: int, table: Table, rows: NDArray[Any]
-) -> NDArray[Any]:
-    with np.errstate(all="ignore"):
-        values = values.astype(np.float32, order="C")
-        if table.dtype == "float32":
-            return values
-        return rounded(
-            values, table.dtype, noise(step.seed, step.number, position, rows, table.dim)
-        )
+    sweep = 0 if signature["lazy"] else 0.005 * signature["table_bytes"]
+    return float(250 * len(signature["features"]) + signature["lookups"] * per_lookup + sweep)
 
 
 EXAMPLES = Examples(__package__, "update_cases")
@@ -261,7 +187,8 @@ SPEC = OpSpec(
         **BAG_OPTIONS,
         "mode": mode_option("sum", "mean"),
         "optimizer": in_api_1("sgd", "adagrad", "rowwise_adagrad", "adam"),
-        "lr_per_table": Option(False),
+        "lazy": Option(True),
+        "coupled_decay": Option(False),
     },
     describe=describe,
     reference=reference,

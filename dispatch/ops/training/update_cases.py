@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -23,6 +24,9 @@ def update_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
     yield from option_cases.update_cases(rng)
     yield from _unpooled_updates(rng, full)
     yield from _rates_and_accumulators(rng)
+    yield from _frozen_tables(rng)
+    # A backend need not have these rules.
+    yield from (case._replace(optional=True) for case in _adams_of_pytorch(rng, full))
     dims = itertools.cycle(widths(full))
     for turn, (kind, mode, resumed) in enumerate(
         itertools.product(range(4), ("sum", "mean") * (8 if full else 1), (False, True))
@@ -136,6 +140,52 @@ def _rates_and_accumulators(rng: np.random.Generator) -> Iterator[Case]:
         yield Case(f"{rule.rule} from 7", arguments, result=([[1], [0.25]], h, [1]))
 
 
+def _frozen_tables(rng: np.random.Generator) -> Iterator[Case]:
+    grad = np.resize(np.array([np.inf, -np.inf, np.nan, 1], np.float32), (1, 3 * 19))
+    for kind in range(4):
+        group = TableGroup([random_table(rng, 2, 19, dtype) for dtype in FLOAT_TYPES])
+        optimizer = _optimizer(kind, rng, group)
+        optimizer.lr = (0, 1e-60, 0)  # The second is 0 in float32.
+        arguments = Arguments(group, [1, 0, 1], [0, 1, 2, 3], grad, optimizer)
+        yield Case(f"{optimizer.rule}, a rate of 0 and an infinite gradient", arguments)
+    yield Case(
+        "a rate of 0", Arguments(W, [1], [0, 1], [[np.inf, np.nan]], SGD(0)), result=(W, [1])
+    )
+
+
+def _adams_of_pytorch(rng: np.random.Generator, full: bool) -> Iterator[Case]:
+    # Row 0 coasts, row 1 has only its second moment left, row 2 is at rest and row 3 is used.
+    adam = Adam(1, (0.5, 0.75), eps=0, lazy=False)
+    adam.state = (tuple(np.array([[[3], [0], [0], [0]], [[3], [4], [0], [0]]], np.float32)),)
+    stepped = [[0], [1], [1], [2]], [[1.5], [0], [0], [-1]], [[2.25], [3], [0], [1]], [1]
+    given = np.ones((4, 1), np.float32), [3], [0, 1], [[-2]], adam
+    yield Case("every row steps", Arguments(*given), result=stepped)
+    yield failing("every row, a bad index", IndexError, "4 at", given[0], [4], *given[2:])
+    coupled = Adam(1, (0.5, 0.75), eps=0, weight_decay=0.5, decoupled_weight_decay=False)
+    arguments = Arguments(np.full((2, 1), 8, np.float32), [1], [0, 1], [[-2]], coupled)
+    yield Case("coupled decay", arguments, result=([[8], [7]], [[0], [1]], [[0], [1]], [1]))
+    fading = Adam(0, (0.5, 0.5), lazy=False)
+    fading.state = (tuple(np.tile(np.array([2.0**-126, 2.0**-140], np.float32), (2, 4, 1))),)
+    arguments = Arguments(W, [0], [0, 1], [[0, 0]], fading)
+    yield Case("moments die out", arguments, result=(W, 0 * W, 0 * W, [1]))
+
+    settings = itertools.cycle(itertools.product((0, 0.25), (True, False)))
+    for turn, dim in enumerate((0, 2100, *widths(full))):
+        heights = (3, 2, 0, 2) if dim > 500 else (2500 // max(dim, 5), 11, 0, 7)
+        types = ("float32", FLOAT_TYPES[turn % 3], "float32", FLOAT_TYPES[turn // 3 % 3])
+        tables = [random_table(rng, rows, dim, t) for rows, t in zip(heights, types, strict=True)]
+        remappings = [None, rng.integers(-1, heights[1], 15), None, None] if turn % 5 == 0 else None
+        group = TableGroup(tables, [0, 1, 0], remappings)  # The last two tables have no feature.
+        adam = cast(Adam, _optimizer(3, rng, group if turn % 7 else None))
+        adam.weight_decay, adam.decoupled_weight_decay = next(settings)
+        adam.lazy, adam.lr = turn % 8 == 7, (0.1, 0.2, 0.1, turn % 2)
+        for m, v in adam.state:
+            age = rng.integers(0, 3, len(m))
+            m[age > 0], v[age > 1] = 0, 0
+        mode = ("sum", "mean", "none")[turn % 3]
+        yield Case(f"{adam!r}, width {dim}", _update(rng, group, adam, 3, mode))
+
+
 def _bad_updates(rng: np.random.Generator) -> Iterator[Case]:
     group = TableGroup([W.copy(), W[:3].copy()])
     grad = np.ones((1, 4), np.float32)
@@ -197,6 +247,16 @@ def _bad_updates(rng: np.random.Generator) -> Iterator[Case]:
     yield failing(
         "grad in the table", ValueError, "grad shares", W, [0], [0, 1], W[:1], SGD(1)
     )._replace(as_is=True)
+    zeros = np.zeros((5, 2), np.float32)
+    for name, state, gradient, match in (
+        ("moments that overlap", (zeros[:4], zeros[1:]), grad, "m for table 0 shares .* v for"),
+        ("state in the table", (zeros[:4], W[:]), grad, "v for table 0 shares memory with table"),
+        ("grad in the state", (zeros[:4], W.copy()), zeros, "grad shares .* state for table 0"),
+    ):
+        adam = Adam(1)
+        adam.state = (state,)
+        given = W, [0], [0, 1], gradient[:1, :2], adam
+        yield failing(name, ValueError, match, *given)._replace(as_is=True)
 
 
 def _optimizer(kind: int, rng: np.random.Generator, resumed_on: TableGroup | None) -> Optimizer:

@@ -38,6 +38,11 @@ def _too_many(size_class: int, what: str, bits: int) -> str | None:
     return f"it numbers {what} in {bits} bits" if 2 * size_class > 2**bits else None
 
 
+def _update_microseconds(signature: Signature) -> float:
+    swept = 0 if signature["lazy"] else signature["table_bytes"] // 4
+    return 4 * pooling_microseconds(signature) + 6 * microseconds_for("streamed", swept)
+
+
 def _bind_update(signature: Signature, launch: Launch) -> Runner:
     update = bind(signature, launch, **mode_settings(signature))
     named = spec_of(signature.op).operands
@@ -56,11 +61,11 @@ def kernels(features: Collection[str]) -> list[Kernel]:
     return [
         native_kernel(
             "table_batched_update",
-            lambda s: 4 * pooling_microseconds(s),
+            _update_microseconds,
             refuse=_refuse_update,
             bind=_bind_update,
             configs=configs,
-            options=("mode=none", "mode=mixed", "lr_per_table", *WRAPPING),
+            options=("mode=none", "mode=mixed", "lazy=False", "coupled_decay", *WRAPPING),
         ),
         native_kernel(
             "embedding_bag_backward",

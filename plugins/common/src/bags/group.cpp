@@ -64,6 +64,10 @@ GroupCall GroupFormat::unpack(const Call& call) const {
   return group;
 }
 
+Rows GroupFormat::rows_of(const Call& call, int64_t table) const {
+  return tables_[table].rows_at(call["group"].member(kArrays), first_arrays_[table]);
+}
+
 void GroupFormat::wrap_ids(GroupCall& group) const {
   std::vector<IdPart> parts;
   parts.reserve(group.features.size());

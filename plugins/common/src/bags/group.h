@@ -42,6 +42,8 @@ class GroupFormat {
 
   // Throws InvalidInput unless the features' shares of the indices are in order.
   GroupCall unpack(const Call& call) const;
+  // Of any table, even one that no feature uses.
+  Rows rows_of(const Call& call, int64_t table) const;
 
   int64_t table_count() const { return static_cast<int64_t>(tables_.size()); }
   int64_t width() const { return width_; }

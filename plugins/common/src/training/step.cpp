@@ -1,7 +1,5 @@
 #include "training/step.h"
 
-#include <cmath>
-
 #include "training/rounding.h"
 
 namespace dispatch {
@@ -10,11 +8,6 @@ namespace {
 using simd::Floats;
 
 _object* const kRates = Value::intern("rates");
-_object* const kEps = Value::intern("eps");
-_object* const kWeightDecay = Value::intern("weight_decay");
-_object* const kBetas[] = {Value::intern("beta1"), Value::intern("beta2")};
-_object* const kSeed = Value::intern("seed");
-_object* const kNumber = Value::intern("number");
 _object* const kState = Value::intern("state");
 
 constexpr int state_count(Rule rule) {
@@ -39,23 +32,12 @@ constexpr int kLineValues = kCacheLine / 4;
 
 }  // namespace
 
-Rule rule_named(const std::string& name) {
-  if (name == "adagrad") return Rule::kAdagrad;
-  if (name == "rowwise_adagrad") return Rule::kRowwiseAdagrad;
-  require(name == "sgd" || name == "adam", "a known optimizer");
-  return name == "adam" ? Rule::kAdam : Rule::kSgd;
-}
-
-TableStep::TableStep(Rule rule, Value step, int64_t table, const Rows& rows)
-    : rule_(rule), rows_(rows) {
+TableStep::TableStep(const RuleSettings& settings, Value step, int64_t table, const Rows& rows)
+    : settings_(settings), rows_(rows) {
   require(is_float(rows.storage), "a float table");
-  const int64_t number = step.member(kNumber).integer();
-  noise_key_ = noise_key(step.member(kSeed).integer(), number, table);
+  const Rule rule = settings.rule;
+  noise_key_ = noise_key(settings.seed, settings.number, table);
   lr_ = static_cast<float>(step.member(kRates)[table].real());
-  eps_ = static_cast<float>(step.member(kEps).real());
-  weight_decay_ = static_cast<float>(step.member(kWeightDecay).real());
-  // A decay of 0 is left out: times an infinite weight it would be NaN.
-  if (is_rowwise(rule) && weight_decay_ != 0) rule_ = Rule::kDecayedRowwiseAdagrad;
   uintptr_t starts = reinterpret_cast<uintptr_t>(rows.values) | rows.stride;
   for (int slot = 0; slot < state_count(rule); ++slot) {
     const int64_t size = rows.count * (has_state_per_value(rule) ? rows.dim : 1);
@@ -63,10 +45,6 @@ TableStep::TableStep(Rule rule, Value step, int64_t table, const Rows& rows)
         static_cast<float*>(const_cast<void*>(step.member(kState)[table][slot].floats(size)));
     if (has_state_per_value(rule))
       starts |= reinterpret_cast<uintptr_t>(state_[slot]) | 4 * rows.dim;
-    const double beta = step.member(kBetas[slot]).real();
-    kept_[slot] = static_cast<float>(beta);
-    added_[slot] = static_cast<float>(1 - beta);
-    corrections_[slot] = static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(number))));
   }
   fills_lines_ = starts % kCacheLine == 0;
 }
@@ -78,7 +56,7 @@ DISPATCH_INLINE Floats TableStep::gradient_at(const RowGradient& gradient, int64
       simd::mul(load_lanes(gradient.values, column, lanes), simd::splat(gradient.factor));
   if (R != Rule::kDecayedRowwiseAdagrad) return g;
   const Floats weights = load_lanes<S>(rows_.values + gradient.row * rows_.stride, column, lanes);
-  return simd::fma(weights, simd::splat(weight_decay_), g);
+  return simd::fma(weights, simd::splat(settings_.weight_decay), g);
 }
 
 template <Rule R, Storage S>
@@ -90,12 +68,6 @@ DISPATCH_INLINE Floats TableStep::squares_of(const RowGradient& gradient) const 
     squares = simd::fma(g, g, squares);
   });
   return squares;
-}
-
-// value / (sqrt(squares) + eps). With an eps of 0 the divisor can be 0, and then nothing moves.
-DISPATCH_INLINE Floats TableStep::over_root(Floats value, Floats squares) const {
-  const Floats divisor = simd::add(simd::sqrt(squares), simd::splat(eps_));
-  return simd::select(simd::equal(divisor, simd::zero()), simd::zero(), simd::div(value, divisor));
 }
 
 // One lane to a row, so that they share the wait for two divisions and a root.
@@ -112,7 +84,7 @@ DISPATCH_INLINE Floats TableStep::rowwise_rates(const RowBatch& batch) const {
   simd::store(means, simd::div(simd::sum_of_each(squares), dim));
   for (int lane = 0; lane < batch.count(); ++lane)
     totals[lane] = state_[0][batch.row(lane)] += means[kByRuns ? batch.run_of(lane) : lane];
-  return over_root(simd::splat(-lr_), simd::load(totals));
+  return settings_.over_root(simd::splat(-lr_), simd::load(totals));
 }
 
 // A weight, and any state that it has to itself.
@@ -137,29 +109,23 @@ DISPATCH_INLINE void TableStep::update_row(const RowGradient& gradient, float ra
   const RowWriter<S> weights(const_cast<uint8_t*>(rows_.values) + row * rows_.stride, noise_key_,
                              row);
   const Floats rates = simd::splat(rate);
+  const bool moves = lr_ != 0;
   const auto update = [&](int64_t column, int lanes) DISPATCH_LAMBDA {
     const Floats g = gradient_at<R, S>(gradient, column, lanes), w = weights.load(column, lanes);
-    const auto moved = [&](int slot, auto change) DISPATCH_LAMBDA {
-      const Floats value = change(load_lanes(state_[slot], row * dim + column, lanes));
-      store_lanes(state_[slot] + row * dim + column, value, lanes);
-      return value;
-    };
+    const int64_t at = row * dim + column;
     Floats direction = g;
     if constexpr (R == Rule::kAdagrad) {
-      const Floats h = moved(0, [&](Floats old) DISPATCH_LAMBDA { return simd::fma(g, g, old); });
-      direction = over_root(g, h);
+      const Floats h = simd::fma(g, g, load_lanes(state_[0], at, lanes));
+      store_lanes(state_[0] + at, h, lanes);
+      direction = settings_.over_root(g, h);
     } else if constexpr (R == Rule::kAdam) {
-      const auto corrected = [&](int slot, Floats next) DISPATCH_LAMBDA {
-        const Floats moment = moved(slot, [&](Floats old) DISPATCH_LAMBDA {
-          return simd::fma(next, simd::splat(added_[slot]),
-                           simd::mul(old, simd::splat(kept_[slot])));
-        });
-        return simd::mul(moment, simd::splat(corrections_[slot]));
-      };
-      direction = over_root(corrected(0, g), corrected(1, simd::mul(g, g)));
-      if (weight_decay_ != 0) direction = simd::fma(w, simd::splat(weight_decay_), direction);
+      Floats m = load_lanes(state_[0], at, lanes), v = load_lanes(state_[1], at, lanes);
+      direction = settings_.adam(g, w, m, v);
+      store_lanes(state_[0] + at, m, lanes);
+      store_lanes(state_[1] + at, v, lanes);
     }
-    weights.store(column, lanes, simd::fma(direction, rates, w));
+    if (!has_state_per_value(R) || moves)
+      weights.store(column, lanes, simd::fma(direction, rates, w));
   };
   // The last value may lie on a line of its own.
   if (!fills_lines_) prefetch_value<R, S, To>(next_row, dim - 1);
@@ -225,7 +191,7 @@ void TableStep::apply_as(const Uses& uses, int64_t first, int64_t last, float* s
       } else {
         simd::store(rates, simd::splat(-lr_));
       }
-      (this->*update)(batch, next, far, rates);
+      if (has_state_per_value(R) || lr_ != 0) (this->*update)(batch, next, far, rates);
       continue;
     }
     // The first turns only fetch.
@@ -242,7 +208,7 @@ void TableStep::apply(const Uses& uses, int64_t first, int64_t last, float* scra
   with_float_storage(rows_.storage, [&](auto storage) {
     unroll<5>([&](auto number) {
       constexpr auto kRule = static_cast<Rule>(decltype(number)::value);
-      if (rule_ != kRule) return;
+      if (settings_.rule != kRule) return;
       with_cache(rows_.cache, [&](auto to) {
         apply_as<kRule, decltype(storage)::value, to()>(uses, first, last, scratch);
       });

@@ -129,6 +129,8 @@ void Uses::add_unpooled(Integers indices, int64_t begin, const Pooling& pooling,
 }
 
 void Uses::sort() {
+  const auto by_row = [](const Use& a, const Use& b) { return a.row < b.row; };
+  if (std::is_sorted(uses_.begin(), uses_.end(), by_row)) return;
   std::vector<Use> spare(size());
   sort_by_row(uses_.data(), spare.data(), size(), rows_);
 }
@@ -212,6 +214,11 @@ int64_t Uses::row_start(int64_t position) const {
   const int64_t row = uses_[position - 1].row;
   const auto is_same_row = [row](const Use& use) { return use.row == row; };
   return std::partition_point(uses_.begin() + position, uses_.end(), is_same_row) - uses_.begin();
+}
+
+int64_t Uses::first_from(int64_t row) const {
+  const auto is_earlier = [row](const Use& use) { return use.row < row; };
+  return std::partition_point(uses_.begin(), uses_.end(), is_earlier) - uses_.begin();
 }
 
 int64_t Uses::count_rows(int64_t first, int64_t last) const {

@@ -118,6 +118,8 @@ class Uses {
   int64_t row_at(int64_t position) const { return uses_[position].row; }
   // The first position at or after this one where a row starts, or the size.
   int64_t row_start(int64_t position) const;
+  // After `sort`: the first position whose row is this one or a later one, or the size.
+  int64_t first_from(int64_t row) const;
   int64_t count_rows(int64_t first, int64_t last) const;
 
   // Where the row after the one at `position` starts.

@@ -90,7 +90,7 @@ KERNELS = [
         "table_batched_update",
         _update,
         lambda s: 4 * bytes_from_group(s),
-        options=(*WRAPPING, "mode=mixed", "mode=none", "lr_per_table"),
+        options=(*WRAPPING, "mode=mixed", "mode=none"),
     ),
     kernel(
         "embedding_bag_backward",

@@ -58,7 +58,7 @@ class RowUpdate {
     for (int64_t column = start; column < dim; column += stride) {
       if (R != Rule::kRowwiseAdagrad || column != start) piece = read({column, dim, IsPlain});
       take_step(piece, row_divisor);
-      write(piece);
+      if (table_.rate != 0) write(piece);  // 0 times an infinite step is NaN.
       if (IsPlain) break;
     }
   }

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "x86/flush_to_zero.h"
