@@ -96,7 +96,6 @@ def constants(isa: Manifest) -> Iterator[str]:
     widest = max(size for sizes in isa["bags"].values() for size in sizes.values())
     floats, integers = (isa["products"][op] for op in PRODUCTS)
     yield f"constexpr int kLanes = {isa['lanes']};"
-    yield f"constexpr bool kMasksTails = {json.dumps(isa['tails'] == 'masked')};"
     yield f"constexpr int kMaxTileVectors = {widest};"
     yield f"constexpr bool kPrefetchesToL2 = {json.dumps('to_l2' in isa)};"
     yield f"constexpr long kBlockBytes = {isa['products']['block_bytes']};"
@@ -137,8 +136,6 @@ def faults(isa: Manifest) -> Iterator[str]:
         yield f"backend must be a Python name, not {isa['backend']!r}"
     if isa["lanes"] not in (8, 16):
         yield f"lanes must be 8 or 16, not {isa['lanes']!r}"
-    if isa["tails"] not in ("masked", "overlapping"):
-        yield f"tails must be 'masked' or 'overlapping', not {isa['tails']!r}"
     for storage in STORAGES:
         if min(isa["bags"][storage][reduce] for reduce in REDUCTIONS) < 4:
             yield f"bags.{storage} needs tiles of at least 4 vectors"

@@ -44,7 +44,13 @@ __attribute__((noinline)) Result convert(Vector a, From most = std::numeric_limi
   return read<Result>(to);
 }
 
-// Like the instructions, these touch no byte of an element whose bit is clear.
+// The instructions fetch the cache lines of their unused lanes too, which is slow but never faults.
+// Here it does fault, so that a test beside an unreadable page finds such an access.
+template <class Vector>
+void touch_last_lane(const void* start) {
+  [[maybe_unused]] const uint8_t last =
+      static_cast<const volatile uint8_t*>(start)[sizeof(Vector) - 1];
+}
 template <int Size>
 __attribute__((noinline)) void copy_masked(void* target, uint32_t mask, const void* source) {
   for (; mask; mask &= mask - 1) {
@@ -55,12 +61,14 @@ __attribute__((noinline)) void copy_masked(void* target, uint32_t mask, const vo
 }
 template <class Vector, int Size>
 Vector load_masked(uint32_t mask, const void* source) {
+  touch_last_lane<Vector>(source);
   Vector loaded{};
   copy_masked<Size>(&loaded, mask, source);
   return loaded;
 }
 template <int Size, class Vector>
 void store_masked(void* target, uint32_t mask, Vector a) {
+  touch_last_lane<Vector>(target);
   copy_masked<Size>(target, mask, &a);
 }
 
@@ -84,6 +92,8 @@ inline __m512i multiply_wrapping(__m512i a, __m512i b) {
 #undef _mm512_mullo_epi32
 #undef _mm512_shuffle_f32x4
 #undef _mm512_srai_epi32
+#undef _mm512_zextsi128_si512
+#undef _mm512_zextsi256_si512
 
 // SIMDe has these two, but its aliases are wrong or missing.
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
@@ -95,6 +105,8 @@ inline __m512i multiply_wrapping(__m512i a, __m512i b) {
 #define _mm512_cvtps_ph(a, mode) PORTABLE_HALVES(__m256i, __m256, a, _mm256_cvtps_ph(half, mode))
 #define _mm512_srai_epi32(a, n) PORTABLE_HALVES(__m512i, __m256i, a, _mm256_srai_epi32(half, n))
 
+#define _mm512_zextsi128_si512(a) _mm512_inserti32x4(_mm512_setzero_si512(), a, 0)
+#define _mm512_zextsi256_si512(a) _mm512_inserti64x4(_mm512_setzero_si512(), a, 0)
 #define _mm512_mullo_epi32 dispatch::portable::multiply_wrapping
 #define _mm512_cvtepi8_epi32 dispatch::portable::convert<__m512i, int32_t, int8_t>
 #define _mm512_cvtepu8_epi32 dispatch::portable::convert<__m512i, int32_t, uint8_t>

@@ -45,20 +45,16 @@ DISPATCH_INLINE bool any_zero(Ints a) {
   return any(_mm512_cmpeq_epi32_mask(a, _mm512_setzero_si512()));
 }
 
-DISPATCH_INLINE void store_words(void* target, __m256i words, int lanes) {
-  if (lanes == kLanes) return write(target, words);
-  _mm256_mask_storeu_epi8(target, first_of_32(2 * lanes), words);
-}
 DISPATCH_INLINE void store_halves(void* target, Floats a, int lanes = kLanes) {
-  store_words(target, to_halves(a), lanes);
+  store_first(target, to_halves(a), lanes);
 }
 DISPATCH_INLINE void store_high_halves(void* target, Ints a, int lanes = kLanes) {
-  store_words(target, _mm512_cvtepi32_epi16(shift_right<16>(a)), lanes);
+  store_first(target, _mm512_cvtepi32_epi16(shift_right<16>(a)), lanes);
 }
 
 template <bool Signed>
 DISPATCH_INLINE Ints load_bytes(const uint8_t* source, int lanes) {
-  const __m128i bytes = load_up_to_16(source, lanes);
+  const __m128i bytes = load_first<__m128i>(source, lanes);
   return Signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes);
 }
 

@@ -10,7 +10,7 @@ template <>
 struct Decoder<Storage::kF32> : OneByOne<Storage::kF32> {
   static DISPATCH_INLINE Floats one(const uint8_t* source) { return load(source); }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return _mm512_maskz_loadu_ps(first_lanes(bytes >> 2), source);
+    return as_floats(load_first<__m512i>(source, bytes >> 2));
   }
 };
 
@@ -18,7 +18,7 @@ template <>
 struct Decoder<Storage::kF16> : OneByOne<Storage::kF16> {
   static DISPATCH_INLINE Floats one(const uint8_t* source) { return partial(source, 32); }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return _mm512_cvtph_ps(load_up_to_32(source, bytes));
+    return _mm512_cvtph_ps(load_first<__m256i>(source, bytes >> 1));
   }
   // The same bits as an add, but off the pipes that Zen converts on.
   static DISPATCH_INLINE Floats accumulate(Floats sum, Floats next) {
@@ -30,7 +30,8 @@ template <>
 struct Decoder<Storage::kBF16> : OneByOne<Storage::kBF16> {
   static DISPATCH_INLINE Floats one(const uint8_t* source) { return partial(source, 32); }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return as_floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load_up_to_32(source, bytes)), 16));
+    return as_floats(
+        _mm512_slli_epi32(_mm512_cvtepu16_epi32(load_first<__m256i>(source, bytes >> 1)), 16));
   }
 };
 
@@ -60,11 +61,10 @@ template <Storage S>
 struct ByteDecoder : OneByOne<S>, FoursInOrder {
   static DISPATCH_INLINE Floats one(const uint8_t* source) { return to_floats(codes(source)); }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return to_floats(partial_codes(source, bytes));
+    return to_floats(load_bytes<false>(source, bytes));
   }
-  static DISPATCH_INLINE Ints codes(const uint8_t* source) { return partial_codes(source, kLanes); }
-  static DISPATCH_INLINE Ints partial_codes(const uint8_t* source, int bytes) {
-    return load_bytes<false>(source, bytes);
+  static DISPATCH_INLINE Ints codes(const uint8_t* source) {
+    return load_bytes<false>(source, kLanes);
   }
   // Zen widens one vector a cycle, but masks four. Pinned, or each mask loads the codes again.
   static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
@@ -94,16 +94,13 @@ struct Decoder<Storage::kU4> : FoursInOrder {
   static constexpr int kRun = 1;
 
   static DISPATCH_INLINE Floats one(const uint8_t* source) {
-    return look_up<4>(spread(load_8(source)));
+    return look_up<4>(spread(load_piece<__m128i, 8>(source)));
   }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return look_up<4>(spread(load_up_to_16(source, bytes)));
+    return look_up<4>(spread(load_first<__m128i, 8>(source, bytes)));
   }
   static DISPATCH_INLINE Ints codes(const uint8_t* source) {
-    return bit_and(spread(load_8(source)), splat_int(0xF));
-  }
-  static DISPATCH_INLINE Ints partial_codes(const uint8_t* source, int bytes) {
-    return bit_and(spread(load_up_to_16(source, bytes)), splat_int(0xF));
+    return bit_and(spread(load_piece<__m128i, 8>(source)), splat_int(0xF));
   }
   static DISPATCH_INLINE Ints codes_by_fours(const uint8_t* source) {
     return _mm512_cvtepu16_epi32(read<__m256i>(source));
@@ -122,10 +119,6 @@ struct Decoder<Storage::kU4> : FoursInOrder {
   }
 
  private:
-  static DISPATCH_INLINE __m128i load_8(const uint8_t* source) {
-    return _mm_cvtsi64_si128(read<int64_t>(source));
-  }
-
   // Each code to the low bits of its lane.
   static DISPATCH_INLINE Ints spread(__m128i codes) {
     const Ints words = _mm512_permutexvar_epi32(
@@ -140,7 +133,8 @@ struct Decoder<Storage::kU2> : OneByOne<Storage::kU2> {
     return spread(splat_int(read<uint32_t>(source)));
   }
   static DISPATCH_INLINE Floats partial(const uint8_t* source, int bytes) {
-    return spread(_mm512_broadcastd_epi32(load_up_to_16(source, bytes)));
+    const __m128i codes = load_first<__m128i, 4>(source, bytes);
+    return spread(_mm512_broadcastd_epi32(codes));
   }
 
  private:

@@ -25,7 +25,7 @@ DISPATCH_INLINE void store_codes(uint8_t* target, Ints codes, int lanes) {
     bytes = _mm_packus_epi16(_mm_maddubs_epi16(bytes, _mm_set1_epi16(0x100 << bits | 1)),
                              _mm_setzero_si128());
   }
-  _mm_mask_storeu_epi8(target, first_lanes((lanes * Bits + 7) / 8), bytes);
+  store_first<__m128i, kLanes * Bits / 8>(target, bytes, (lanes * Bits + 7) / 8);
 }
 
 }  // namespace dispatch::simd

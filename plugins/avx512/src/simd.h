@@ -1,7 +1,7 @@
 // Vectors of 16 lanes. docs/cpu-plugins.md has the contract.
 #pragma once
 
-#include "intrinsics.h"
+#include "tails.h"
 
 namespace dispatch::simd {
 
@@ -13,18 +13,6 @@ DISPATCH_INLINE void pause() { _mm_pause(); }
 
 DISPATCH_INLINE Mask first_lanes(int count) { return static_cast<Mask>((1u << count) - 1); }
 
-// The first `count` bytes, touching no others. Masks are by the byte, since GCC 12 can turn a load
-// with a constant mask of wider elements into a whole load and a blend.
-DISPATCH_INLINE __m128i load_up_to_16(const void* source, int count) {
-  if (__builtin_constant_p(count) && count == 16) return read<__m128i>(source);
-  return _mm_maskz_loadu_epi8(first_lanes(count), source);
-}
-DISPATCH_INLINE __mmask32 first_of_32(int count) { return (uint64_t{1} << count) - 1; }
-DISPATCH_INLINE __m256i load_up_to_32(const void* source, int count) {
-  if (__builtin_constant_p(count) && count == 32) return read<__m256i>(source);
-  return _mm256_maskz_loadu_epi8(first_of_32(count), source);
-}
-
 DISPATCH_INLINE Floats zero() { return _mm512_setzero_ps(); }
 DISPATCH_INLINE Floats splat(float value) { return _mm512_set1_ps(value); }
 DISPATCH_INLINE Floats load(const void* source) { return _mm512_loadu_ps(source); }
@@ -32,7 +20,7 @@ DISPATCH_INLINE Floats load(const void* source) { return _mm512_loadu_ps(source)
 DISPATCH_INLINE Floats broadcast(const void* source) { return pinned(splat(read<float>(source))); }
 DISPATCH_INLINE void store(void* target, Floats a) { _mm512_storeu_ps(target, a); }
 DISPATCH_INLINE void store_n(void* target, Floats a, int lanes) {
-  _mm512_mask_storeu_ps(target, first_lanes(lanes), a);
+  store_first(target, _mm512_castps_si512(a), lanes);
 }
 DISPATCH_INLINE float first(Floats a) { return _mm_cvtss_f32(_mm512_castps512_ps128(a)); }
 

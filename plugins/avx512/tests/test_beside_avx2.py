@@ -21,7 +21,9 @@ def bags_of(rng, dim, dtype="int8", bags=64):
 
 @pytest.mark.parametrize("threads", [1, 2, 64])
 @pytest.mark.parametrize("bags", [1, 64, 512, 8192])
-@pytest.mark.parametrize(("dim", "faster"), [(8, "avx2"), (64, "avx512"), (384, "avx512")])
+@pytest.mark.parametrize(
+    ("dim", "faster"), [(8, "avx2"), (10, "avx2"), (64, "avx512"), (384, "avx512")]
+)
 def test_a_bag_goes_to_the_plugin_that_suits_its_width(rng, dim, faster, bags, threads):
     with dispatch.using(threads=threads, tuning="off"):
         choice = dispatch.explain("embedding_bag", *bags_of(rng, dim, bags=bags))

@@ -1,9 +1,12 @@
+import collections
 import importlib
 
 import pytest
 
 from dispatch.plugin import Launch
 from dispatch.runtime import registry
+
+Paths = collections.namedtuple("Paths", "subnormal_lookups second_level_lookups other_second_level")
 
 
 @pytest.fixture
@@ -21,3 +24,12 @@ def run(cpu_backend):
         return kernel.bind(signature, Launch(threads, config))(*operands)
 
     return run_configured
+
+
+@pytest.fixture
+def paths_taken(cpu_backend):
+    """Tells which kernels have run since it was last called. They all give the same bits."""
+    library = importlib.import_module(f"dispatch_{cpu_backend}._dispatch_kernels")
+    counts = library.bind("paths_taken", (), {})
+    counts()
+    return lambda: Paths(*counts().tolist())

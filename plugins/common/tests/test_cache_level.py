@@ -1,4 +1,4 @@
-"""Prefetching to the second-level cache: when it is chosen, and that it changes no bit."""
+"""Prefetching to the second-level cache: when it is chosen, that it runs, and changes no bit."""
 
 import importlib
 import itertools
@@ -12,7 +12,9 @@ from dispatch.runtime import registry
 from dispatch.testing import layouts
 
 TYPES = ("float32", "float16", "bfloat16", "int8", "int4", "int2")
-WIDTHS = (3, 64, 100, 256, 520)
+# Even a build with narrow tiles takes these in one pass.
+IN_ONE_PASS = (3, 24, 56, 64)
+WIDTHS = (*IN_ONE_PASS, 260, 520)
 ROWS = 301
 LARGE, SMALL = (40_000, 64), (20_000, 64)
 IDS = np.arange(60).reshape(6, 10)
@@ -53,10 +55,27 @@ def configs_of(cpu_backend):
 
 
 @pytest.fixture
-def at_both_levels(run, configs_of):
+def at_level(run, paths_taken):
+    """Runs an op, and checks that it prefetched to the second level just if it was told to."""
+
+    def check(op, arguments, to_l2, tiled=0, **config):
+        paths_taken()
+        result = run(op, arguments, **config, to_l2=to_l2)
+        paths = paths_taken()
+        assert paths.second_level_lookups == (tiled if to_l2 else 0)
+        # Look-ups ask `with_cache` only for the rows that their tiles do not fetch.
+        if not (to_l2 and op.endswith("embedding_bag")):
+            assert paths.other_second_level == to_l2
+        return result
+
+    return check
+
+
+@pytest.fixture
+def at_both_levels(at_level, configs_of):
     def check(op, arguments, **changes):
         config = {**configs_of(op, arguments)[0], **changes}
-        first, second = (run(op, arguments, **config, to_l2=flag) for flag in (False, True))
+        first, second = (at_level(op, arguments, flag, **config) for flag in (False, True))
         np.testing.assert_equal(second, first)
 
     return check
@@ -78,12 +97,19 @@ def test_look_ups(at_both_levels, dtype, dim):
     table = dispatch.Table.from_array(values_of((ROWS, dim)), dtype)
     ids = layouts.before_a_guard_page(np.random.default_rng(1).integers(0, ROWS, 60))
     offsets = np.arange(0, 61, 10)
+    # Maxima, and rows that take several passes, keep to the first level.
+    tiled = 60 if dim in IN_ONE_PASS else 0
     for options in ({}, {"mode": "mean"}, {"mode": "max"}, {"per_sample_weights": values_of(60)}):
         for indices, subnormals in itertools.product((ids, ids.astype(np.int32)), (False, True)):
-            arguments = Arguments(table, indices, offsets[:-1], **options)
-            at_both_levels("embedding_bag", arguments, prefetch=8, subnormals=subnormals)
-    group = dispatch.TableGroup([table, table])
-    at_both_levels("table_batched_embedding_bag", Arguments(group, ids, offsets), prefetch=8)
+            at_both_levels(
+                "embedding_bag",
+                Arguments(table, indices, offsets[:-1], **options),
+                tiled=0 if options.get("mode") == "max" else tiled,
+                prefetch=8,
+                subnormals=subnormals,
+            )
+    arguments = Arguments(dispatch.TableGroup([table, table]), ids, offsets)
+    at_both_levels("table_batched_embedding_bag", arguments, tiled=tiled, prefetch=8)
 
 
 @pytest.mark.parametrize("queries", [1, 3, 40])
@@ -97,14 +123,14 @@ def test_search(at_both_levels, dtype, dim, queries):
 
 
 @pytest.mark.parametrize("dim", WIDTHS)
-def test_training_and_quantizing(run, at_both_levels, dim):
+def test_training_and_quantizing(at_level, at_both_levels, dim):
     values = values_of((ROWS, dim))
     for op in ("per_sample_weights_backward", "quantize_rowwise"):
         at_both_levels(op, CALLS[op](values))
     trained = []
     for to_l2 in (False, True):
         arguments = training_step(values.copy())
-        run("table_batched_update", arguments, to_l2=to_l2)
+        at_level("table_batched_update", arguments, to_l2)
         trained.append(arguments.args[0].tables[0].to_array())
     assert not np.array_equal(trained[0], values)
     np.testing.assert_array_equal(*trained)

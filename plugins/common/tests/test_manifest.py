@@ -25,7 +25,7 @@ def test_a_manifest_saved_on_windows_reaches_python(tmp_path):
     [
         ("lanes = 16", "lanes = 12", "lanes must be 8 or 16, not 12"),
         ("lanes = 16", "lanes = ", "line 3"),
-        ("tails =", "tail =", "the key 'tails' is missing"),
+        ("lanes =", "lane =", "the key 'lanes' is missing"),
         ('"plain"', '"my-isa"', "backend must be a Python name"),
         ("U2 = { sum = 4", "U2 = { sum = 2", "bags.U2 needs tiles of at least 4"),
         ("lanes = 16", "lanes = 16\nto_l2 = 2", "to_l2 needs tiles of at least 4"),

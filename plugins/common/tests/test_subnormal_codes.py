@@ -19,17 +19,15 @@ ALWAYS_FAST_WIDTH = 64
 
 
 @pytest.fixture
-def pool(run, cpu_backend):
+def pool(run, cpu_backend, paths_taken):
     """Gives the sums, and how many of this thread's look-ups were summed as subnormals."""
     if not importlib.import_module(f"dispatch_{cpu_backend}.manifest").SUMS_SUBNORMALS:
         pytest.skip(f"{cpu_backend} always converts codes")
-    library = importlib.import_module(f"dispatch_{cpu_backend}._dispatch_kernels")
-    so_far = library.bind("subnormal_lookups", (), {})
 
     def counted(arguments, subnormals, threads=1):
-        before = so_far().item()
+        paths_taken()
         sums = run("embedding_bag", arguments, threads, prefetch=4, subnormals=subnormals)
-        return sums, so_far().item() - before
+        return sums, paths_taken().subnormal_lookups
 
     return counted
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from dispatch.plugin import Config, Kernel, Signature, row_bytes
 
-from ..manifest import BACKEND, microseconds_for
+from ..manifest import BACKEND, LANES, microseconds_for
 from ..native import ROW_OPTIONS, WRAPPING, native_kernel, refuse_unreadable_table
 from ._bag_configs import bag_configs, bind_bags
 from ._memory_configs import SHARED_CACHE_BYTES
@@ -14,7 +14,8 @@ LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bflo
 
 def lookup_microseconds(dtype: str, dim: int, table_bytes: int) -> float:
     miss = 0.008 + row_bytes(dtype, dim) / 16_000 if table_bytes >= SHARED_CACHE_BYTES else 0
-    return 0.001 + microseconds_for("pooled", dim) + miss
+    # A row that is shorter than a vector is read as two pieces.
+    return 0.001 + microseconds_for("pooled", dim if dim >= LANES else 2 * LANES) + miss
 
 
 def _microseconds(signature: Signature) -> float:

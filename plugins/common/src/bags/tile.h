@@ -8,16 +8,10 @@ namespace dispatch {
 enum class Reduce { kSum, kWeighted, kMax };
 constexpr int kReduceCount = 3;
 
-// How a tile ends: on a whole vector, on one that may overlap its neighbour, before a row's first
-// vector does, or on a partial vector. A short row is read as two pieces of a constant size, from
-// its start and from its end. An ISA that masks its tails has no short rows.
-enum class Edge { kWhole, kOverlap, kShort, kMasked };
-
-// Of a tile that is not whole vectors. Floats overlap wherever they can: they are bound by their
-// loads, and a masked load may straddle a cache line beyond the row.
-constexpr Edge ragged_edge(Storage storage, int64_t vectors) {
-  return kMasksTails && (vectors == 1 || !is_float(storage)) ? Edge::kMasked : Edge::kOverlap;
-}
+// How a tile ends: on a whole vector, on one that may overlap its neighbour, or before a row's
+// first vector does. A short row is read as two pieces of a constant size, from its start and from
+// its end.
+enum class Edge { kWhole, kOverlap, kShort };
 
 // How quantized codes become floats. rows/subnormal_decoder.h explains the second way.
 enum class Codes { kConverted, kSubnormal };
@@ -61,6 +55,7 @@ constexpr int kPieceSizes = __builtin_ctz(vector_bytes(Storage::kF32));
 
 // One storage, index type and reduction at each width. tile_family.h makes these.
 struct TileFamily {
+  Cache cache;
   int max_vectors;
   int run;  // A pass over a wide row should take a multiple of this many vectors.
   TileKernel short_rows[kPieceSizes];

@@ -21,11 +21,12 @@ class FamilyOf {
   template <int... Sizes, int... Pieces>
   static constexpr TileFamily family(std::integer_sequence<int, Sizes...>,
                                      std::integer_sequence<int, Pieces...>) {
-    return {sizeof...(Sizes),
+    return {To,
+            sizeof...(Sizes),
             kRun,
             {short_kernel<1 << Pieces>()...},
             {nullptr, kernel<Sizes + 1, Edge::kWhole>()...},
-            {nullptr, kernel<Sizes + 1, ragged_edge(S, Sizes + 1)>()...}};
+            {nullptr, kernel<Sizes + 1, Edge::kOverlap>()...}};
   }
 
   template <int Size, Edge E>
@@ -33,7 +34,7 @@ class FamilyOf {
     // A whole edge is worth its own kernel at the usual widths; elsewhere the other stands in.
     constexpr int kUsual = std::max(kRun, S == Storage::kF32 ? 2 : 4);
     if constexpr (E == Edge::kWhole && Size % kUsual != 0) {
-      return kernel<Size, ragged_edge(S, Size)>();
+      return kernel<Size, Edge::kOverlap>();
     } else {
       // Subnormals gain nothing without a whole run.
       constexpr bool kHasRun = Size - (E != Edge::kWhole) >= kRun;
@@ -43,7 +44,7 @@ class FamilyOf {
 
   template <int Bytes>
   static constexpr TileKernel short_kernel() {
-    if constexpr (!kMasksTails && bits_of(S) / 8 <= Bytes && Bytes < vector_bytes(S))
+    if constexpr (bits_of(S) / 8 <= Bytes && Bytes < vector_bytes(S))
       return pool_tile<S, Index, R, Bytes, Edge::kShort, Codes::kConverted, To>;
     return nullptr;
   }

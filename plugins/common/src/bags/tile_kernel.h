@@ -60,8 +60,6 @@ class BagAccumulator {
     decode_vectors<S, kAdjacent, Codec>(row, take);
     constexpr std::integral_constant<int, kVectors - 1> kLast;
     if constexpr (E == Edge::kOverlap) take(kLast, Codec::one(row + last.offset));
-    if constexpr (E == Edge::kMasked)
-      take(kLast, Codec::partial(row + kAdjacent * vector_bytes(S), last.bytes));
     if constexpr (E == Edge::kShort) {
       take(std::integral_constant<int, 0>{}, simd::Decoder<S>::partial(row, Size));
       take(kLast, simd::Decoder<S>::partial(row + last.offset, Size));
@@ -88,9 +86,7 @@ class BagAccumulator {
       simd::store(out + position * kLanes,
                   kIsSubnormal ? lanes : in_lane_order<S, kAdjacent>(position, lanes));
     });
-    if constexpr (E == Edge::kMasked) {
-      simd::store_n(out + kAdjacent * kLanes, lanes_[kVectors - 1], last.lanes);
-    } else if constexpr (E != Edge::kWhole) {
+    if constexpr (E != Edge::kWhole) {
       // Only codes smaller than a byte can end part of the way through the last piece.
       const int lanes = bits_of(S) < 8 ? last.lanes : kPieceLanes;
       if constexpr (E == Edge::kShort)

@@ -21,7 +21,7 @@ constexpr int64_t kBagsPerBlock = 1024;
 // Below these, sorting each bag's columns or watching the range costs what subnormals save.
 constexpr int64_t kLeastSubnormalBag = 3, kLeastSubnormalLookups = 16;
 
-thread_local int64_t subnormal_lookups = 0;
+thread_local int64_t subnormal_lookups = 0, second_level_lookups = 0;
 
 int floor_log2(int64_t value) { return 63 - __builtin_clzll(value); }
 
@@ -53,6 +53,7 @@ class Tiling {
       : rows_(rows), bags_(bags), pooling_(pooling), family_(family) {}
 
   void run(Edges edges, Output<float> out) const {
+    if (kPrefetchesToL2 && family_.cache == Cache::kSecond) second_level_lookups += edges.lookups();
     const int64_t vectors = ceil_div(rows_.dim, kLanes);
     const bool takes_long_passes = is_cached(rows_) && rows_.stride % kAliasingStride != 0;
     const int64_t most = takes_long_passes ? widest_long_pass(edges) : family_.max_vectors;
@@ -105,13 +106,10 @@ class Tiling {
   Pass pass(int64_t start, int64_t vectors) const {
     const int64_t column = start * kLanes, offset = start * vector_bytes(rows_.storage);
     const int64_t end = std::min(rows_.dim, column + vectors * kLanes);
-    // A whole vector, or for a shorter row without masks the largest power of two of its bytes.
-    const int whole = vector_bytes(rows_.storage);
-    const int piece =
-        kMasksTails ? whole
-                    : 1 << floor_log2(std::min<int64_t>(value_bytes(rows_.storage, end), whole));
-    const LastVector last(rows_.storage, end, piece,
-                          ragged_edge(rows_.storage, vectors) == Edge::kMasked);
+    // A whole vector, or for a shorter row the largest power of two of its bytes.
+    const int64_t most =
+        std::min<int64_t>(value_bytes(rows_.storage, end), vector_bytes(rows_.storage));
+    const LastVector last(rows_.storage, end, 1 << floor_log2(most));
     // Built in place: copying fields that were just written stalls a small call.
     Pass made{{rows_, last, pooling_.prefetch, {}, pooling_.mode == Mode::kMean}, nullptr, column};
     Tile& tile = made.tile;
@@ -139,7 +137,7 @@ class Tiling {
   }
 
   TileKernel kernel_for(const Tile& tile, int64_t vectors, bool is_whole) const {
-    if (!kMasksTails && tile.last.bytes < vector_bytes(rows_.storage))
+    if (tile.last.bytes < vector_bytes(rows_.storage))
       return family_.short_rows[floor_log2(tile.last.bytes)];
     return is_whole ? family_.whole[vectors] : family_.ragged[vectors];
   }
@@ -183,15 +181,19 @@ void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges
   Tiling(rows, bags, pooling, *family(Codes::kConverted)).run(edges, out);
 }
 
-// How many look-ups this thread has summed as subnormals. Their bits alone could not tell a test.
-struct SubnormalLookups : Runner {
-  explicit SubnormalLookups(Value) {}
+// Since the last such call: this thread's look-ups that were summed as subnormals, those whose tile
+// prefetched to the second level, and whether anything else did. No result could tell a test.
+struct PathsTaken : Runner {
+  explicit PathsTaken(Value) {}
   void run(Call& call) const override {
-    write(call.result(Dtype::kInt64, {1}).data, subnormal_lookups);
+    const int64_t counts[] = {std::exchange(subnormal_lookups, 0),
+                              std::exchange(second_level_lookups, 0),
+                              took_second_level.exchange(false)};
+    std::memcpy(call.result(Dtype::kInt64, {3}).data, counts, sizeof counts);
   }
 };
 
-[[maybe_unused]] const bool registered = register_runner<SubnormalLookups>("subnormal_lookups");
+[[maybe_unused]] const bool registered = register_runner<PathsTaken>("paths_taken");
 
 }  // namespace
 

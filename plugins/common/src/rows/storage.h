@@ -18,24 +18,22 @@ constexpr int64_t value_bytes(Storage storage, int64_t dim) {
   return (dim * bits_of(storage) + 7) / 8;
 }
 
-// Where a row's last vector lies. A row that is not a whole number of vectors ends with a
-// partial one if the ISA masks its tails, and otherwise with one that overlaps its neighbour.
-// Nothing past the row is read.
+// Where a row's last vector lies. In a row that is not a whole number of vectors it overlaps its
+// neighbour, so nothing past the row is read.
 struct LastVector {
   int64_t offset;  // In bytes.
   int64_t column;
   int lanes;  // How many of its values exist.
-  int bytes;  // Without masks, fewer than a vector's only if the whole row is that short.
+  int bytes;  // Fewer than a vector's only if the whole row is that short.
 
   constexpr LastVector(Storage storage, int64_t dim)
-      : LastVector(storage, dim, vector_bytes(storage), kMasksTails) {}
+      : LastVector(storage, dim, vector_bytes(storage)) {}
 
   // The last piece of at most `size` bytes.
-  constexpr LastVector(Storage storage, int64_t dim, int size, bool is_masked)
+  constexpr LastVector(Storage storage, int64_t dim, int size)
       : offset(0), column(0), lanes(0), bytes(0) {
     const int64_t total = value_bytes(storage, dim);
     bytes = static_cast<int>(total < size ? total : size);
-    if (is_masked && total % size) bytes = static_cast<int>(total % size);
     offset = total - bytes;
     column = offset * 8 >> __builtin_ctz(bits_of(storage));
     lanes = static_cast<int>(dim - column);

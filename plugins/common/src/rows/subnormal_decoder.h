@@ -22,9 +22,6 @@ struct SubnormalDecoder {
   static DISPATCH_INLINE simd::Floats one(const uint8_t* source) {
     return simd::as_floats(simd::Decoder<S>::codes(source));
   }
-  static DISPATCH_INLINE simd::Floats partial(const uint8_t* source, int bytes) {
-    return simd::as_floats(simd::Decoder<S>::partial_codes(source, bytes));
-  }
 
   // By fours, each lane starts with four codes, and each step takes one of them where it lies.
   template <class Use>

@@ -1,6 +1,7 @@
 // Small helpers for all native code.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -103,11 +104,17 @@ DISPATCH_INLINE void write_bits(void* target, uint64_t bits, int count) {
 // Where a prefetch puts its line. Some cores keep more requests in flight for the second level.
 enum class Cache { kFirst, kSecond };
 
+// For tests. It is written only once, so threads share its cache line.
+inline std::atomic<bool> took_second_level;
+
 // Calls body(constant), so that a hot loop need not ask. Only an ISA with `to_l2` builds both.
 template <class Body>
 DISPATCH_INLINE void with_cache(Cache cache, Body&& body) {
   if constexpr (kPrefetchesToL2) {
-    if (cache == Cache::kSecond) return body(std::integral_constant<Cache, Cache::kSecond>{});
+    if (cache == Cache::kSecond) {
+      if (unlikely(!took_second_level.load(std::memory_order_relaxed))) took_second_level = true;
+      return body(std::integral_constant<Cache, Cache::kSecond>{});
+    }
   }
   body(std::integral_constant<Cache, Cache::kFirst>{});
 }

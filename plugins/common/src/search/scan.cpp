@@ -64,7 +64,7 @@ class RowReader {
 
  private:
   static DISPATCH_INLINE simd::Floats partial(const uint8_t* source, int bytes) {
-    if (!kMasksTails && bytes == vector_bytes(S)) return simd::Decoder<S>::one(source);
+    if (bytes == vector_bytes(S)) return simd::Decoder<S>::one(source);
     return simd::Decoder<S>::partial(source, bytes);
   }
 
