@@ -3,45 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dispatch.plugin import DeviceArray
 
-if TYPE_CHECKING:
-    from .device import OpenCLDevice
+from .buffers import Memory
+from .context import Context
+from .functions import function
 
 BACKEND = "opencl"
-
-
-class Memory:
-    """A buffer, which is released with the last array that uses it.
-
-    A part of an `arena` starts `offset` bytes into it. `derived` holds what kernels computed from
-    the contents, such as a reshaped copy; it is dropped when they are written.
-    """
-
-    __slots__ = ("arena", "buffer", "derived", "offset", "release")
-
-    def __init__(
-        self,
-        buffer: Any,
-        release: Callable[[], None] | None = None,
-        arena: Memory | None = None,
-        offset: int = 0,
-    ) -> None:
-        self.buffer = buffer
-        self.release = release
-        self.arena = arena
-        self.offset = offset
-        self.derived: dict[Hashable, OpenCLArray] = {}
-
-    def __del__(self) -> None:
-        if self.release:
-            self.release()
 
 
 class OpenCLArray(DeviceArray):
@@ -50,7 +23,7 @@ class OpenCLArray(DeviceArray):
     device = BACKEND
 
     def __init__(
-        self, owner: OpenCLDevice, memory: Memory, shape: tuple[int, ...], dtype: DTypeLike
+        self, owner: Context, memory: Memory, shape: tuple[int, ...], dtype: DTypeLike
     ) -> None:
         self.owner = owner
         self.memory = memory
@@ -59,7 +32,7 @@ class OpenCLArray(DeviceArray):
         self.dtype = np.dtype(dtype)
 
     def to_host(self) -> NDArray[Any]:
-        return self.owner.download(self)
+        return self.owner.download(self.buffer, np.empty(self.shape, self.dtype))
 
     def reshape(self, shape: tuple[int, ...]) -> OpenCLArray:
         shape = tuple(shape)
@@ -74,8 +47,6 @@ class OpenCLArray(DeviceArray):
         return id(self.memory), id(self.memory) + 1
 
     def put_rows(self, rows: OpenCLArray, values: OpenCLArray) -> None:
-        from .functions import function  # It needs this module, and the driver.
-
         stride, width = (array.shape[1] * array.itemsize for array in (self, values))
         put = function(self.owner, "put_rows.cl", "put_rows")
         self.memory.derived.clear()

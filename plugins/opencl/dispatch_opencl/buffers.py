@@ -1,14 +1,40 @@
-"""Keeping the buffers of freed arrays for the next ones."""
+"""The buffers that arrays lie in, and keeping those of freed arrays for the next ones."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from .arrays import Memory
-
 SMALLEST_STEP, LARGEST_STEP = 256, 1 << 20
+
+
+class Memory:
+    """A buffer, which is released with the last array that uses it.
+
+    A part of an `arena` starts `offset` bytes into it. `derived` holds what kernels computed from
+    the contents, such as a reshaped copy; it is dropped when they are written.
+    """
+
+    __slots__ = ("arena", "buffer", "derived", "offset", "release")
+
+    def __init__(
+        self,
+        buffer: Any,
+        release: Callable[[], None] | None = None,
+        arena: Memory | None = None,
+        offset: int = 0,
+    ) -> None:
+        self.buffer = buffer
+        self.release = release
+        self.arena = arena
+        self.offset = offset
+        self.derived: dict[Hashable, Any] = {}
+
+    def __del__(self) -> None:
+        if self.release:
+            self.release()
 
 
 def rounded_up(size: int) -> int:

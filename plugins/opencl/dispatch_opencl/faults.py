@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from dispatch.plugin import Fault
 
-from .in_flight import InFlight
+from .pending_copies import PendingCopies
 
 KINDS = (
     "index",
@@ -34,8 +34,8 @@ Enqueue = Callable[[Any, bytes], None]
 
 
 class Faults:
-    def __init__(self, in_flight: InFlight) -> None:
-        self._in_flight, self._queue = in_flight, in_flight.queue
+    def __init__(self, pending_copies: PendingCopies) -> None:
+        self._pending_copies, self._queue = pending_copies, pending_copies.queue
         zeros, flags = np.zeros(_RECORD_WORDS, np.int64), cl.mem_flags.COPY_HOST_PTR
         self._record = cl.Buffer(self._queue.context, flags, hostbuf=zeros)
         # The record's copy is in pinned memory, since a driver may wait to read into any other.
@@ -51,27 +51,31 @@ class Faults:
     def rejects(self, enqueue: Enqueue) -> bool:
         """Run a kernel, and say whether it met a bad value."""
         rejected = np.empty(1, np.int64)
-        with self._in_flight.lock:
+        with self._pending_copies.lock:
             ticket = next(self._tickets)
             enqueue(self._record, _stamp(ticket, 0, _WAITING))
             reading = cl.enqueue_copy(self._queue, rejected, self._record, is_blocking=False)
         reading.wait()
-        self._in_flight.landed()
+        self._pending_copies.latest_finished()
         return bool(rejected.item() == ticket)
 
     def defer(self, enqueue: Enqueue, op: str) -> None:
         """Queue a kernel, and then a copy of the record for `take`."""
-        with self._in_flight.lock:
+        with self._pending_copies.lock:
             ticket, number = next(self._tickets), self._ops.setdefault(op, len(self._ops))
             enqueue(self._record, _stamp(ticket, number, self._taken))
-            self._in_flight.copy(self._copy, self._record, ticket)
+            self._pending_copies.copy(self._copy, self._record, ticket)
 
     def take(self) -> Fault | None:
         if self._words[_TICKET] == self._taken_ticket:
             return None
-        with self._in_flight.lock:
+        with self._pending_copies.lock:
             # The copy is whole once that of the fault's own launch is. Later ones only repeat it.
-            if not self._taken_ticket < self._words[_TICKET] <= self._in_flight.landed():
+            if (
+                not self._taken_ticket
+                < self._words[_TICKET]
+                <= self._pending_copies.latest_finished()
+            ):
                 return None
             _, self._taken_ticket, op, kind, position, value, limit, _ = self._copy.tolist()
             self._taken += 1

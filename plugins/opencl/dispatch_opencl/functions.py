@@ -8,19 +8,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from dispatch.plugin import InvalidInput
+from dispatch.plugin import DeviceArray, InvalidInput
 
-from .arrays import OpenCLArray
-from .device import OpenCLDevice
+from .context import Context
 from .programs import program
 
 LARGEST_GROUP = 256  # As in basics.cl.
 # Kernels loop over any further items. Some drivers count work items in 32 bits.
 MAX_GROUPS = 1 << 22
 
-# An int arrives as a long, a NumPy scalar as its own type, bytes as a struct, and None as a null
-# pointer. The driver's own buffers pass as they are.
-Argument: TypeAlias = OpenCLArray | int | np.generic | bytes | cl.Buffer | None
+# An array arrives as its buffer, an int as a long, a NumPy scalar as its own type, bytes as a
+# struct, and None as a null pointer. The driver's own buffers pass as they are.
+Argument: TypeAlias = DeviceArray | int | np.generic | bytes | cl.Buffer | None
 
 
 class Checks(NamedTuple):
@@ -33,7 +32,7 @@ class Checks(NamedTuple):
 class Function:
     """A kernel with 1-D work groups of `group` items, a power of two."""
 
-    def __init__(self, device: OpenCLDevice, kernel: Any, group: int) -> None:
+    def __init__(self, device: Context, kernel: Any, group: int) -> None:
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
         limit = min(group, limit, device.handle.max_work_item_sizes[0], LARGEST_GROUP)
         self.group = 1 << (int(limit).bit_length() - 1)
@@ -53,12 +52,12 @@ class Function:
         """Queue at least `items` work items. It does not wait for them."""
 
         def launch() -> None:
-            with self._device.in_flight.lock:
+            with self._device.pending_copies.lock:
                 self._enqueue(items, 1, arguments)
             self._device.queue.flush()
 
         if items:
-            self._device.driver(launch)
+            self._device.call_driver(launch)
 
     def checked(self, checks: Checks, items: int, *arguments: Argument, layers: int = 1) -> None:
         """Launch a kernel whose last parameter is FAULT. `layers` is its grid's second dimension.
@@ -71,8 +70,8 @@ class Function:
 
         device = self._device
         if checks.defer:
-            device.driver(device.faults.defer, enqueue, checks.op)
-        elif device.driver(device.faults.rejects, enqueue):
+            device.call_driver(device.faults.defer, enqueue, checks.op)
+        elif device.call_driver(device.faults.rejects, enqueue):
             raise InvalidInput
 
     def _enqueue(self, items: int, layers: int, arguments: tuple[Argument, ...]) -> None:
@@ -81,22 +80,22 @@ class Function:
             self._knows_types = True
         group = self.group
         size = min(-(-items // group), MAX_GROUPS) * group
-        values = [value.buffer if type(value) is OpenCLArray else value for value in arguments]
+        values = [getattr(value, "buffer", value) for value in arguments]
         self._kernel(self._device.queue, (size, layers), (group, 1), *values)
 
 
-def default_group(device: OpenCLDevice) -> int:
+def default_group(device: Context) -> int:
     return 128 if device.kind == "gpu" else 64
 
 
 @functools.cache
 def function(
-    device: OpenCLDevice, file: str, name: str, group: int | None = None, **defines: Any
+    device: Context, file: str, name: str, group: int | None = None, **defines: Any
 ) -> Function:
     """The kernel `name` of `file`, built with these macros."""
     built = program(device, file, tuple(sorted(defines.items())))
     group = group or default_group(device)
-    return device.driver(lambda: Function(device, cl.Kernel(built, name), group))
+    return device.call_driver(lambda: Function(device, cl.Kernel(built, name), group))
 
 
 def _scalar_type(value: Argument) -> Any:

@@ -18,7 +18,7 @@ import pyopencl as cl
 
 from dispatch.plugin import BackendError, current_settings
 
-from .device import OpenCLDevice
+from .context import Context
 
 SOURCES = Path(__file__).with_name("cl")
 # The elements of `dispatch.plugin.ROW_FORMATS` that rows.cl decodes, by their numbers there.
@@ -46,7 +46,7 @@ def source_of(file: str) -> str:
 
 
 @functools.cache
-def program(device: OpenCLDevice, file: str, defines: tuple[tuple[str, Any], ...]) -> Any:
+def program(device: Context, file: str, defines: tuple[tuple[str, Any], ...]) -> Any:
     device.check_process()
     options = ["-cl-std=CL1.2", "-w", *(f"-D{name}={value}" for name, value in defines)]
     options += [_FEATURE_OPTIONS[name] for name in device.features if name in _FEATURE_OPTIONS]
@@ -68,14 +68,14 @@ def _built(unbuilt: Any, options: list[str]) -> Any:
         return unbuilt.build(" ".join(options), cache_dir=False)
 
 
-def _cache_path(device: OpenCLDevice, file: str, source: str, options: list[str]) -> Path:
+def _cache_path(device: Context, file: str, source: str, options: list[str]) -> Path:
     handle = device.handle
     identity = (handle.platform.version, handle.name, handle.version, handle.driver_version)
     digest = hashlib.sha256(repr((identity, options, source)).encode()).hexdigest()
     return Path(current_settings().cache_dir, "opencl", f"{Path(file).stem}-{digest[:32]}.bin")
 
 
-def _load(device: OpenCLDevice, path: Path, options: list[str]) -> Any:
+def _load(device: Context, path: Path, options: list[str]) -> Any:
     with contextlib.suppress(OSError, cl.Error):
         stored = path.read_bytes()
         checksum, binary = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

@@ -97,7 +97,7 @@ def test_a_planted_wait_is_counted(device, model, deferred, monkeypatch):
     def write(buffer, contents):
         cl.enqueue_copy(device.queue, buffer, contents, is_blocking=True)
 
-    monkeypatch.setattr(device.in_flight, "write", write)
+    monkeypatch.setattr(device.pending_copies, "write", write)
     assert waits_of(device, model, 0.2) == 1
 
 

@@ -68,10 +68,10 @@ def test_lean_and_general_give_the_same_bits(rng, formats, both_kernels):
 def test_a_gpu_fetches_many_rows_of_a_few_long_bags(
     rng, device, both_kernels, monkeypatch, fresh_dispatch
 ):
-    from dispatch_opencl.kernels import _lookups
+    from dispatch_opencl.kernels import pooling
 
-    built, build = [], _lookups.function
-    monkeypatch.setattr(_lookups, "function", lambda *a, **k: built.append(k) or build(*a, **k))
+    built, build = [], pooling.function
+    monkeypatch.setattr(pooling, "function", lambda *a, **k: built.append(k) or build(*a, **k))
     monkeypatch.setattr(device, "kind", "gpu")
     monkeypatch.setattr("dispatch_opencl.functions.default_group", lambda device: 64)
     table = rng.standard_normal((9, 12), np.float32)
@@ -139,8 +139,8 @@ def test_a_rounded_result_has_no_float32_copy(rng, device, monkeypatch, l2_norma
     table = dispatch.to_device(rng.standard_normal((9, 16), np.float32), "opencl")
     ids, options = rng.integers(0, 9, (40, 1)), {"l2_normalize": l2_normalize}
     wanted = dispatch.ops.embedding_bag(table, ids, **options).to_host().astype(np.float16)
-    sizes, allocate = [], device._allocate
-    monkeypatch.setattr(device, "_allocate", lambda size: sizes.append(size) or allocate(size))
+    sizes, allocate = [], device.allocate
+    monkeypatch.setattr(device, "allocate", lambda size: sizes.append(size) or allocate(size))
     monkeypatch.setattr("dispatch_opencl.kernels.bags.SCRATCH_BYTES", 1000)
     result = dispatch.ops.embedding_bag(table, ids, **options, out_dtype="float16")
     assert max(sizes) == wanted.nbytes

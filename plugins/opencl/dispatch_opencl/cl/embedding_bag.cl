@@ -5,7 +5,7 @@
 // `count` bags from number `first`, as kernels/bags.py packs them.
 typedef struct {
   Call call;
-  Layout layout;
+  RowPlaces places;
   long storage, mode, padding, longest, lane_bits, first, count;
 } Job;
 
@@ -18,9 +18,9 @@ typedef struct {
 #include "lean_pooling.cl"
 
 kernel void embedding_bag_lean(PARAMETERS) {
-  const Table table = {STORAGE, data, params, job.layout};
+  const Table table = {STORAGE, data, params, job.places};
   const Offsets spans = OFFSETS_OF(job.call);
-  const uint item = get_global_id(0), pieces = (uint)job.layout.dim / VALUES, own = item / pieces;
+  const uint item = get_global_id(0), pieces = (uint)job.places.dim / VALUES, own = item / pieces;
   if (item == 0) check_ends(&spans, job.call.bags, FAULT_GIVEN);
   if (own >= job.count) return;
   Bag bag = {indices, weights, 0, job.mode, job.padding, 0, 0, own * job.call.width};
@@ -33,7 +33,7 @@ kernel void embedding_bag_lean(PARAMETERS) {
 #include "pooling.cl"
 
 kernel void embedding_bag(PARAMETERS) {
-  const Table table = {job.storage, data, params, job.layout, 0, false, job.layout.rows};
+  const Table table = {job.storage, data, params, job.places, 0, false, job.places.rows};
   const Offsets spans = OFFSETS_OF(job.call);
   if (get_global_id(0) == 0) check_ends(&spans, job.call.bags, FAULT_GIVEN);
   FOR_EACH_ITEM(item, job.count << job.lane_bits) {

@@ -71,9 +71,9 @@ INLINE float8 decoded(WORDS words, PARAMS params) {
 // The host keeps positions and work items within 31 bits.
 INLINE void pool_piece(const Call* call, const Table* table, const Bag* bag, uint piece,
                        global void* out, FAULT) {
-  const Layout* layout = &table->layout;
-  global const uchar* first_words = table->data + layout->codes_start + piece * sizeof(WORDS);
-  global const uchar* first_params = table->params + layout->params_start;
+  const RowPlaces* places = &table->places;
+  global const uchar* first_words = table->data + places->codes_start + piece * sizeof(WORDS);
+  global const uchar* first_params = table->params + places->params_start;
   const uint end = bag->end;
   uint used = 0, first_bad = end;
   float8 sum = 0.0f;
@@ -84,18 +84,18 @@ INLINE void pool_piece(const Call* call, const Table* table, const Bag* bag, uin
     PARAMS params[IN_FLIGHT];
 #pragma unroll
     for (uint i = 0; i < IN_FLIGHT; ++i) {
-      rows[i] = position + i < end ? id_at(call, bag->indices, position + i, layout->rows) : -1;
+      rows[i] = position + i < end ? id_at(call, bag->indices, position + i, places->rows) : -1;
     }
 #pragma unroll
     for (uint i = 0; i < IN_FLIGHT; ++i) {
-      const bool is_known = (ulong)rows[i] < (ulong)layout->rows;
+      const bool is_known = (ulong)rows[i] < (ulong)places->rows;
       if (!is_known) first_bad = min(first_bad, position + i);
       is_used[i] = is_known && rows[i] != bag->padding;
       words[i] = 0;
       params[i] = 0;
       if (!is_used[i]) continue;
-      words[i] = fetch_words(first_words + rows[i] * layout->stride);
-      if (HAS_PARAMS) params[i] = fetch_params(first_params + rows[i] * layout->params_stride);
+      words[i] = fetch_words(first_words + rows[i] * places->stride);
+      if (HAS_PARAMS) params[i] = fetch_params(first_params + rows[i] * places->params_stride);
     }
 #pragma unroll
     for (uint i = 0; i < IN_FLIGHT; ++i) {
@@ -108,7 +108,7 @@ INLINE void pool_piece(const Call* call, const Table* table, const Bag* bag, uin
   }
   if (first_bad < end && call->bounds != SKIP) {
     const long id = load_index(bag->indices, call->wide_indices, first_bad);
-    report(BAD_INDEX, first_bad, id, layout->rows, FAULT_GIVEN);
+    report(BAD_INDEX, first_bad, id, places->rows, FAULT_GIVEN);
   }
   sum = finished(sum, bag->mode, used);
   const long at = bag->start + piece * VALUES;

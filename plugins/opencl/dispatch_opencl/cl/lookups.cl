@@ -11,7 +11,7 @@
 
 #include "results.cl"
 
-// As in kernels/_lookups.py.
+// As in kernels/pooling.py.
 enum { SUM, MEAN, MAX, NONE };
 enum { RAISE, SKIP, WRAP, WRAP_UNSIGNED };
 #define NO_PADDING -1
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
   int storage;
   global const uchar *data, *params;
-  Layout layout;
+  RowPlaces places;
   global const void* remapping;
   long wide_remapping, ids;
 } Table;

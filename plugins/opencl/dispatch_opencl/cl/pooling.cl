@@ -5,7 +5,7 @@
 
 INLINE void pool_stored(int storage, const Call* call, const Table* table, const Bag* bag,
                         long item, long lane_bits, global void* out, FAULT) {
-  const long dim = table->layout.dim, rows = table->layout.rows;
+  const long dim = table->places.dim, rows = table->places.rows;
   // A table with no columns still has its indices checked.
   FOR_EACH_PIECE(column, CHUNK, item, lane_bits, max(dim, 1L)) {
     const int count = chunk_length(column, dim);
@@ -24,7 +24,7 @@ INLINE void pool_stored(int storage, const Call* call, const Table* table, const
         if (row != PRUNED) report(BAD_REMAPPING, position, row, rows, FAULT_GIVEN);
       } else if (count) {
         values =
-            load_chunk(storage, table->data, table->params, &table->layout, row, column, count);
+            load_chunk(storage, table->data, table->params, &table->places, row, column, count);
         if (bag->weights) values *= bag->weights[position];
         if (bag->positional) values *= bag->positional[position - bag->begin];
       }

@@ -3,15 +3,15 @@
 // FLOAT32, UINT4 and so on, and EACH_ELEMENT, which programs.py writes.
 #include "elements"
 
-// Where a row's parts are, in bytes from `data` and from `params`: `Layout` on the host.
+// Where a row's parts are, in bytes from `data` and from `params`: `RowPlaces` on the host.
 typedef struct {
   long rows, dim, stride, codes_start, params_stride, params_start, half_params;
-} Layout;
+} RowPlaces;
 
-#define LAYOUT                                                                               \
+#define PLACES                                                                               \
   long rows, long dim, long stride, long codes_start, long params_stride, long params_start, \
       long half_params
-#define LAYOUT_GIVEN {rows, dim, stride, codes_start, params_stride, params_start, half_params}
+#define PLACES_GIVEN {rows, dim, stride, codes_start, params_stride, params_start, half_params}
 
 // Scale and bias. A row of any width can put them at any address.
 INLINE float2 load_params(global const uchar* from, long are_halves) {
@@ -39,8 +39,8 @@ INLINE float8 load_narrow_codes(global const uchar* from, int bits, int count) {
 
 // Up to eight values from `column`, a multiple of eight.
 INLINE float8 load_chunk(int storage, global const uchar* data, global const uchar* params,
-                         const Layout* layout, long row, long column, int count) {
-  global const uchar* from = data + row * layout->stride + layout->codes_start;
+                         const RowPlaces* places, long row, long column, int count) {
+  global const uchar* from = data + row * places->stride + places->codes_start;
   if (storage == FLOAT32) return load_floats((global const float*)from + column, count);
   if (storage == FLOAT16) return load_halves((global const ushort*)from + column, count);
   if (storage == BFLOAT16) return load_bfloats((global const ushort*)from + column, count);
@@ -49,6 +49,6 @@ INLINE float8 load_chunk(int storage, global const uchar* data, global const uch
                        : storage == UINT4 ? load_narrow_codes(from + (column >> 1), 4, count)
                                           : load_narrow_codes(from + (column >> 2), 2, count);
   const float2 scale_bias =
-      load_params(params + row * layout->params_stride + layout->params_start, layout->half_params);
+      load_params(params + row * places->params_stride + places->params_start, places->half_params);
   return multiply_add(codes, (float8)scale_bias.x, (float8)scale_bias.y);
 }

@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
   long first_lane, lane_bits, column, mode, storage, wide_remapping, ids;
   Place data, params, remapping;
-  Layout layout;
+  RowPlaces places;
 } Feature;
 
 INLINE global const uchar* address(Place place EACH_BUFFER(AS_PARAMETER)) {
@@ -38,7 +38,7 @@ INLINE Table table_of(global const Feature* feature EACH_BUFFER(AS_PARAMETER)) {
   const Table table = {feature->storage,
                        address(feature->data EACH_BUFFER(AS_ARGUMENT)),
                        address(feature->params EACH_BUFFER(AS_ARGUMENT)),
-                       feature->layout,
+                       feature->places,
                        address(feature->remapping EACH_BUFFER(AS_ARGUMENT)),
                        feature->wide_remapping,
                        feature->ids};
@@ -62,7 +62,7 @@ typedef struct {
 kernel void table_batched_lean(PARAMETERS) {
   global const Feature* feature = features + get_global_id(1);
   const Offsets spans = OFFSETS_OF(job.call);
-  const uint item = get_global_id(0), pieces = (uint)feature->layout.dim / VALUES;
+  const uint item = get_global_id(0), pieces = (uint)feature->places.dim / VALUES;
   const uint sample = item / pieces;
   if (item == 0 && get_global_id(1) == 0) check_ends(&spans, job.call.bags, FAULT_GIVEN);
   if (sample >= job.batch) return;

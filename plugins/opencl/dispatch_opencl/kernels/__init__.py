@@ -1,4 +1,4 @@
-"""Each op's host code. Every module here has `kernels(device)`."""
+"""Each op's host code. An op's module has `kernels(device)`."""
 
 from dispatch.plugin import Kernel
 

@@ -12,7 +12,7 @@ from dispatch.plugin import Config, Kernel, Runner, Signature, Work
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, Function, function
-from ._common import CHUNK, chunks, declare, declare_checking, input_macros, refuse_inexact
+from .common import CHUNK, chunks, declare, declare_checking, input_macros, refuse_inexact
 
 LOWEST_CODES = {"int8": -128, "uint8": 0}
 CHUNKS_PER_ITEM = 32  # Between one pair of atomics and the next, in choose_qparams.

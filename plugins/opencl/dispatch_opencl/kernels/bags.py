@@ -12,9 +12,9 @@ from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, function
 from ..programs import ELEMENTS
-from ._common import chunks, declare_checking
-from ._lookups import MODES, OPTIONS, Pooling, result_types, wrapping
-from ._tables import refuse_table
+from .common import chunks, declare_checking
+from .pooling import MODES, OPTIONS, Pooling, result_types, wrapping
+from .rows import refuse_table
 
 # Rows that are normalized and then rounded pass through so much float32 at a time.
 SCRATCH_BYTES = 1 << 22

@@ -13,8 +13,8 @@ from dispatch.plugin import Config, Kernel, PackedMatrix, Signature, Work, produ
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Function, function
-from . import _tiles
-from ._common import declare
+from . import gemm_configs
+from .common import declare
 
 _ELEMENTS = {"float32": "float", "float16": "ushort"}
 GROUP_WIDTH = 16  # In tiles.
@@ -37,7 +37,7 @@ class Multiplier:
 
     def __init__(self, device: OpenCLDevice, signature: Signature, config: Config) -> None:
         self._device, self._signature = device, signature
-        self._config = {**_tiles.NEUTRAL, **_tiles.completed(device, signature, config)}
+        self._config = {**gemm_configs.NEUTRAL, **gemm_configs.completed(device, signature, config)}
         strategy = self._config.pop("strategy")
         macros = {name.upper(): int(value) for name, value in self._config.items()}
         macros |= {
@@ -151,7 +151,7 @@ def kernels(device: OpenCLDevice) -> list[Kernel]:
     options: dict[str, Any] = {
         "work": _work,
         "refuse": _refuse,
-        "configs": lambda signature, threads: _tiles.configs(device, signature),
+        "configs": lambda signature, threads: gemm_configs.configs(device, signature),
         "variant": _variant,
     }
     return [

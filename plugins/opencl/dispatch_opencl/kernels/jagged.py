@@ -11,7 +11,7 @@ from dispatch.plugin import Config, Kernel, Runner, Signature, Work
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, Function, function
-from ._common import chunks, declare, declare_checking, is_wide, offsets_arguments
+from .common import chunks, declare, declare_checking, is_wide, offsets_arguments
 
 # Each group adds up the totals of those before it, so there must not be many.
 MAX_SPANS = 1024

@@ -9,8 +9,8 @@ from dispatch.plugin import Config, Kernel, Runner, Signature, Table, Work, row_
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, function
-from ._common import chunks, declare, declare_checking, input_macros, refuse_inexact
-from ._tables import ROW_OPTIONS, layout_of, params_of, refuse_table, storage_of
+from .common import chunks, declare, declare_checking, input_macros, refuse_inexact
+from .rows import ROW_OPTIONS, params_of, refuse_table, row_places, storage_of
 
 
 def _bind_quantize(
@@ -37,7 +37,7 @@ def _bind_dequantize(device: OpenCLDevice, signature: Signature, config: Config)
 
     def run(table: Table, out: OpenCLArray | None = None) -> OpenCLArray:
         out = device.output(out, (table.rows, table.dim), np.float32)
-        arguments = (storage, table.data, params_of(table), *layout_of(table))
+        arguments = (storage, table.data, params_of(table), *row_places(table))
         dequantize(table.rows << lane_bits, out, *arguments, lane_bits)
         return out
 

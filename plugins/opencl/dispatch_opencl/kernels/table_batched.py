@@ -22,12 +22,13 @@ from dispatch.plugin import (
     row_format,
 )
 
-from ..arrays import Memory, OpenCLArray
+from ..arrays import OpenCLArray
+from ..buffers import Memory
 from ..device import TABLE_BUFFERS, OpenCLDevice
 from ..functions import Checks
-from ._common import chunks, declare_checking, is_wide
-from ._lookups import MODES, OPTIONS, Pooling, result_types, wrapping
-from ._tables import layout_of, params_of, refuse_rows, storage_of
+from .common import chunks, declare_checking, is_wide
+from .pooling import MODES, OPTIONS, Pooling, result_types, wrapping
+from .rows import params_of, refuse_rows, row_places, storage_of
 
 NAME = "table_batched_embedding_bag"
 MAX_LANES = 64
@@ -118,7 +119,7 @@ def _plan(device: OpenCLDevice, group: TableGroup, mode: str | tuple[str, ...]) 
     plan = plans.get(mode)
     if plan is None:
         modes = mode if isinstance(mode, tuple) else (mode,) * len(group.dims)
-        strides = (layout_of(group.tables[table]).stride for table in group.feature_table_map)
+        strides = (row_places(group.tables[table]).stride for table in group.feature_table_map)
         plan = Plan(list(_in_batches(device, group, modes)), math.gcd(*strides))
         _plans[group] = {**(plans if len(plans) < MOST_PLANS else {}), mode: plan}
     return plan
@@ -157,7 +158,7 @@ def _described(group: TableGroup, number: int, buffers: dict[Memory, int]) -> It
     yield group.id_limit(number)
     for array in _arrays(group, number):
         yield from (-1, 0) if array is None else (buffers[_whole(array)], array.memory.offset)
-    yield from layout_of(table)
+    yield from row_places(table)
 
 
 def _arrays(group: TableGroup, number: int) -> tuple[OpenCLArray | None, ...]:

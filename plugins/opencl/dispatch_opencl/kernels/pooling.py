@@ -13,8 +13,8 @@ from dispatch.plugin import Config, RowFormat, Signature, result_type
 from ..device import OpenCLDevice
 from ..functions import Function, function
 from ..programs import ELEMENTS
-from ._common import CHUNK, work_group, work_group_configs
-from ._tables import ROW_OPTIONS
+from .common import CHUNK, work_group, work_group_configs
+from .rows import ROW_OPTIONS
 
 # As in lookups.cl.
 MODES = ("sum", "mean", "max", "none")

@@ -13,7 +13,7 @@ from ..programs import ELEMENTS
 ROW_OPTIONS = row_options(lambda row: row.element in ELEMENTS)
 
 
-class Layout(NamedTuple):
+class RowPlaces(NamedTuple):
     """Where a row's codes and its scale and bias are, in bytes."""
 
     rows: int
@@ -25,11 +25,11 @@ class Layout(NamedTuple):
     half_params: bool
 
 
-def layout_of(table: Table) -> Layout:
+def row_places(table: Table) -> RowPlaces:
     form = table.format
     stride, params_stride = (a.shape[1] * a.itemsize for a in (table.data, params_of(table)))
     starts = (form.values_start, params_stride, form.params_start)
-    return Layout(table.rows, table.dim, stride, *starts, form.has_half_params)
+    return RowPlaces(table.rows, table.dim, stride, *starts, form.has_half_params)
 
 
 def params_of(table: Table) -> OpenCLArray:
