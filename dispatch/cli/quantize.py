@@ -8,10 +8,9 @@ import click
 from rich.filesize import decimal
 from rich.progress import Progress
 
-from ..tables.checkpoints import INDEX_SUFFIX, checkpoint_files
+from ..tables.checkpoints import INDEX_SUFFIX, checkpoint_files, opened_table
 from ..tables.conversion import convert, tables_in
 from ..tables.formats import PACKED_LAYOUTS, TABLE_TYPES, row_format
-from ..tables.saved import opened
 from .output import UserPath, console, json_option, output_file, print_json
 
 
@@ -21,20 +20,27 @@ from .output import UserPath, console, json_option, output_file, print_json
 @click.option("--dtype", type=click.Choice(TABLE_TYPES), default="int8", show_default=True)
 @click.option("--layout", type=click.Choice(PACKED_LAYOUTS), help="For integers; by default fused.")
 @click.option("--tensor", metavar="NAME", help="Which tensor of IN, if it has several matrices.")
+@click.option("--scales", metavar="NAME", help="The tensor that scales its rows, or 'none'.")
 @json_option
 def quantize(
-    source: Path, target: Path, dtype: str, layout: str | None, tensor: str | None, as_json: bool
+    source: Path,
+    target: Path,
+    dtype: str,
+    layout: str | None,
+    tensor: str | None,
+    scales: str | None,
+    as_json: bool,
 ) -> None:
-    """Convert a table or a saved group, of any size, for Table.load or TableGroup.load.
+    """Convert a table or a saved group, of any size, to another type.
 
     IN is a safetensors or .npy file, or a model's folder or index, and is only read. OUT is
     replaced whole or not at all.
     """
     try:
         row = row_format(dtype, layout)
-        with opened(source, "table", tensor=tensor) as saved:
-            tables = tables_in(saved, tensor)
-        read = (source, *source.glob(f"*{INDEX_SUFFIX}"), *checkpoint_files(str(source), None))
+        with opened_table(source, tensor) as (saved, tensor):
+            tables = tables_in(saved, tensor, False if scales == "none" else scales)
+        read = (source, *source.glob(f"*{INDEX_SUFFIX}"), *checkpoint_files(source)[0])
         if target.exists() and any(file.exists() and target.samefile(file) for file in read):
             raise ValueError(f"OUT is the same file as IN, whose values would be lost: {target}")
         rows = sum(table.rows for table in tables.values())
@@ -64,6 +70,6 @@ def quantize(
     shape = f"[{rows}, {single.dim}]" if single else f" group of {len(tables)}"
     click.echo(f"{target}: {dtype}{shape}, {decimal(size)} from {decimal(source_size)}")
     click.echo(
-        f"Error: largest {errors.largest:.3g}, relative RMS {errors.relative_rms:.3g};"
+        f"Largest change {errors.largest:.3g}, relative RMS {errors.relative_rms:.3g};"
         f" worst row's cosine {errors.worst_cosine:.5f}"
     )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .decoding import read_rows
 from .files import named_table, table_entries
+from .foreign import Scales
 from .group import group_in
 from .mapping import release_pages
 from .rows import RowFormat
@@ -85,11 +86,11 @@ def convert(
     return errors
 
 
-def tables_in(saved: Saved, tensor: str | None) -> dict[str, Table]:
+def tables_in(saved: Saved, tensor: str | None, scales: Scales) -> dict[str, Table]:
     """The table that `Table.load` would give, or all those of a group, by their prefixes."""
-    if saved.kind == "group" and tensor is None:
+    if saved.kind == "group" and tensor is None and not scales:
         return {f"{t}.": table for t, table in enumerate(group_in(saved).tables)}
-    return {"": wrap(*named_table(saved, tensor))}
+    return {"": wrap(*named_table(saved, tensor, scales))}
 
 
 def _beside_tables(saved: Saved) -> dict[str, Stream | str]:

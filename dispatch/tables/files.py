@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-from numpy.typing import NDArray
+from collections.abc import Iterable
 
 from ..arrays.wording import quoted
-from .formats import ROW_FORMATS, row_format
+from .foreign import PLAIN_CODES, Parts, Scales, foreign_matrix
+from .formats import row_format
 from .rows import RowFormat
 from .saved import Saved
-from .tensor_files import Stream, Tensor, type_code
-
-# A table's row format and width, its data, and its scale_bias or None.
-Parts = tuple[RowFormat, int, NDArray[Any], NDArray[Any] | None]
-# The format of another program's matrix, by its type in the file.
-PLAIN_CODES = {
-    type_code(row.stored): row
-    for row in ROW_FORMATS.values()
-    if not row.params and row.element in (row.stored, "bfloat16")
-}
+from .tensor_files import Stream, type_code
 
 
 def table_entries(
@@ -40,30 +29,16 @@ def described_table(saved: Saved, prefix: str = "") -> Parts:
     return row, dim, data, scale_bias
 
 
-def named_table(saved: Saved, name: str | None) -> Parts:
+def named_table(saved: Saved, name: str | None, scales: Scales = None) -> Parts:
     """A saved table, one of a saved group, or a matrix in another program's file."""
-    if saved.kind is None:
-        name = _only_matrix(saved.tensors) if name is None else name
-        data = saved.array(name, 2, *PLAIN_CODES)
-        return PLAIN_CODES[saved.tensors[name].dtype], data.shape[1], data, None
+    if saved.kind is None and name is not None:
+        return foreign_matrix(saved, name, scales)
+    if scales:
+        raise ValueError(f"dispatch saved it with its own scales, so it takes no {quoted(scales)}")
     if saved.kind == "group" and name is not None:
         saved.array(name, 2, "U8", *PLAIN_CODES)
         return described_table(saved, name.removesuffix("weight"))
     saved.check_kind("table")
     if name not in (None, "weight"):
-        raise ValueError(f"it holds one table, 'weight', and no {quoted(name)}")
+        raise ValueError(f"it holds one table and no {quoted(name)}; did you mean 'weight'?")
     return described_table(saved)
-
-
-def _only_matrix(tensors: Mapping[str, Tensor]) -> str:
-    if len(tensors) == 1:
-        return next(iter(tensors))
-    names = [name for name, t in tensors.items() if len(t.shape) == 2 and t.dtype in PLAIN_CODES]
-    names = [name for name in names if tensors[name].dtype != "I8"] or names
-    if not names:
-        raise ValueError("it holds no float or int8 matrix")
-    if len(names) > 1:
-        names.sort(key=lambda name: -tensors[name].shape[0])
-        listed = ", ".join(f"{name!r} {list(tensors[name].shape)}" for name in names[:5])
-        raise ValueError(f"it holds {len(names)} matrices, so name one; the tallest: {listed}")
-    return names[0]

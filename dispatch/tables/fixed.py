@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any, NamedTuple, NoReturn, Self
 
 from ..arrays.holders import HOST, ArrayHolder, device_of
 from ..arrays.overlap import share_bytes
+from .mapping import Target, flush, targets_of
 
 
 class Fixed:
@@ -44,8 +46,9 @@ def _place(tensor: Any) -> tuple[Any, ...]:
 class Weights(Fixed, ArrayHolder):
     """What tables, groups and packed matrices share."""
 
-    __slots__ = ("_loans",)
+    __slots__ = ("_loans", "_own_file")
     _loans: dict[str, list[Loan]]
+    _own_file: Target  # Set if this is all of a file that dispatch saved, mapped for writing.
 
     @property
     def device(self) -> str:
@@ -61,6 +64,20 @@ class Weights(Fixed, ArrayHolder):
             kind = type(self).__name__
             raise ValueError(f"a {kind} on {self.device} cannot be {verb}; use dispatch.to_host")
         return self
+
+    def as_whole_file(self) -> Self:
+        """Note that this is all that its file holds."""
+        if targets := targets_of(self.arrays()):
+            self._own_file = targets[0]
+        return self
+
+    def flushed_as(self, path: str | os.PathLike[str]) -> bool:
+        """Flush, if `path` is that file. Replacing it would cut this off from it."""
+        file = getattr(self, "_own_file", None)
+        is_own = file is not None and file.is_at(file.path) and file.is_at(os.path.expanduser(path))
+        if is_own:
+            flush(self.arrays())
+        return is_own
 
     @property
     def loans(self) -> dict[str, list[Loan]]:

@@ -23,7 +23,7 @@ from ..runtime.signature import size_class
 from .files import described_table, table_entries
 from .fixed import Fixed, Weights, loans_on
 from .formats import TableFormat
-from .mapping import flush
+from .mapping import Target, flush, targets_of
 from .saved import Saved, opened, save
 from .storage import MapMode, is_mapped, own_copy
 from .table import Table, as_table, wrap
@@ -68,7 +68,7 @@ class TableGroup(Weights):
     __slots__ = (
         "__weakref__",
         "_columns",
-        "_is_disjoint",
+        "_targets",
         "_written",
         "feature_names",
         "feature_table_map",
@@ -84,7 +84,7 @@ class TableGroup(Weights):
     index_remapping: tuple[Array, ...]
     format: GroupFormat
     held_arrays: tuple[Array, ...]  # Each table's in turn, then the remappings.
-    _is_disjoint: bool  # Set once that is known.
+    _targets: tuple[Target, ...]  # The files written. Set once the tables are known to be apart.
     _columns: Mapping[str | int, slice]  # Set at first use, like the next.
     _written: WrittenArrays
 
@@ -120,11 +120,12 @@ class TableGroup(Weights):
         """Open a saved group, with `mmap` as in `Table.load`."""
         with opened(path, "group", mmap == "r+") as saved:
             group = group_in(saved)
-        return group if is_mapped(mmap) else group.map_arrays(own_copy)
+        return group.as_whole_file() if is_mapped(mmap) else group.map_arrays(own_copy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
-        self.on_host("saved")
+        if self.on_host("saved").flushed_as(path):
+            return
         entries: dict[str, Stream | str] = {"tables": str(len(self.tables))}
         entries["feature_table_map"] = json.dumps(self.feature_table_map)
         if self.feature_names:
@@ -164,21 +165,23 @@ class TableGroup(Weights):
         return self.tables[table].rows if remapping is None else len(remapping)
 
     def check_updatable(self) -> None:
-        """Raise unless every table can be written without changing another."""
+        """Raise unless every table can be written without changing another, or being lost."""
         # Reading a table also checks that a tensor under it has not moved.
-        is_known = hasattr(self, "_is_disjoint") and not self.loans
-        if is_known and self.written_arrays().are_writable():
-            return
-        for position, table in enumerate(self.tables):
-            if isinstance(table.data, np.ndarray):
-                check_writable(table.data, f"table {position}")
-        if not hasattr(self, "_is_disjoint"):
+        is_known = hasattr(self, "_targets")
+        if not is_known or self.loans or not self.written_arrays().are_writable():
+            for position, table in enumerate(self.tables):
+                if isinstance(table.data, np.ndarray):
+                    check_writable(table.data, f"table {position}")
+        if not is_known:
             if pair := sharing_pair([table.data for table in self.tables]):
                 raise ValueError(
                     f"tables {pair[0]} and {pair[1]} share memory; list the table once and"
                     " name it twice in feature_table_map"
                 )
-            self._is_disjoint = True
+            targets = targets_of(table.data for table in self.tables)
+            object.__setattr__(self, "_targets", targets)  # Two threads may both get here.
+        for target in self._targets:
+            target.check_in_place()
 
     def arrays(self) -> tuple[Array, ...]:
         return self.held_arrays

@@ -19,6 +19,7 @@ from .encoding import as_real_array, encoded
 from .fixed import Weights
 from .formats import TableFormat
 from .indexing import checked_rows
+from .mapping import targets_of
 
 
 def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
@@ -29,6 +30,8 @@ def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
             check_writable(array, name)
         elif array.is_read_only:
             raise ValueError("the table is read-only")
+    for file in targets_of(arrays):
+        file.check_in_place()
     targets = _targets(download(as_indices(rows, "rows", form.device)), len(arrays[0]))
     source, shape = as_real_array(values, "values", form.device), (len(targets), form.dim)
     if not len(targets) and not source.size:

@@ -90,9 +90,8 @@ class RowFormat:
         if not self.is_packed:
             return data, scale_bias
         params = np.ascontiguousarray(data[..., self.params_start(dim) :][..., : self.param_bytes])
-        return data[..., self.values_start :][..., : self.value_bytes(dim)], params.view(
-            self.params
-        )
+        values = data[..., self.values_start :][..., : self.value_bytes(dim)]
+        return values, params.view(str(self.params))
 
     def joined(self, values: NDArray[Any], params: NDArray[Any]) -> tuple[NDArray[Any], ...]:
         """The reverse of `separated`, for a format with scales: a table's arrays."""

@@ -15,9 +15,11 @@ from ..arrays.reading import as_array
 from ..arrays.tensors import packed_bytes, untraced
 from ..runtime.calls import call_unforced
 from ..runtime.patches import reading, settling
+from .checkpoints import opened_table
 from .encoding import as_real_array, encoded
 from .files import named_table, table_entries
 from .fixed import Weights, loans_on
+from .foreign import Scales, for_kernels
 from .formats import (
     PACKED_LAYOUTS,
     QUANTIZED_BITS,
@@ -34,7 +36,7 @@ from .layout_evidence import check_layout
 from .mapping import flush, is_read_only_map
 from .patching import patch
 from .rows import RowFormat
-from .saved import opened, save
+from .saved import save
 from .storage import MapMode, is_mapped, own_copy
 from .tensor_files import stream_of
 
@@ -108,20 +110,34 @@ class Table(Weights):
         return wrap(row, dim, codes, scale_bias).borrow(**loans)
 
     @staticmethod
-    def load(path: str | os.PathLike[str], name: str | None = None, mmap: MapMode = True) -> Table:
-        """Open a saved table, or a float or int8 matrix in any safetensors or `.npy` file.
+    def load(
+        path: str | os.PathLike[str],
+        name: str | None = None,
+        mmap: MapMode = True,
+        *,
+        scales: Scales = None,
+    ) -> Table:
+        """Open a saved table, or a float, float8 or int8 matrix in any safetensors or `.npy` file.
 
         `path` may also be a model's folder or its `model.safetensors.index.json`, and `name` picks
         a tensor where there are several. The table is a read-only memory map. With `mmap="r+"`
         it is writable, and writes reach the file; with False it has its own, writable storage.
+
+        scales: the tensor that the matrix's rows are multiplied by, or False for none. An 8-bit
+            matrix with scales beside it needs one or the other. A scaled or float8 one is copied.
         """
-        with opened(path, "table", mmap == "r+", name) as saved:
-            table = wrap(*named_table(saved, name))
-        return table if is_mapped(mmap) else table.map_arrays(own_copy)
+        keeps_map = is_mapped(mmap)
+        with opened_table(path, name, mmap == "r+") as (saved, name):
+            stored = named_table(saved, name, scales)
+            table = wrap(*for_kernels(stored))
+        if not keeps_map and table.data is stored[2]:
+            return table.map_arrays(own_copy)
+        return table.as_whole_file() if saved.kind == "table" else table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
-        self.on_host("saved")
+        if self.on_host("saved").flushed_as(path):
+            return
         entries = table_entries(self.format.row, self.dim, map(stream_of, self.arrays()))
         with reading(self.arrays()):
             save(path, "table", entries)

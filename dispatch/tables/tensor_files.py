@@ -18,11 +18,13 @@ from numpy.typing import DTypeLike, NDArray
 from ..arrays.wording import quoted
 from ..runtime.atomic import replacing
 from .mapping import map_file
+from .other_formats import what_it_is_instead
 from .storage import CACHE_LINE, row_chunks
 
 MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+MAX_NPY_HEADER_BYTES = 10_000  # And NumPy's, which it applies only after reading the header.
 NPY_MAGIC = b"\x93NUMPY"
-# BF16 is held as its bits.
+# BF16 and F8 are held as their bits.
 DTYPES = {
     "F64": "<f8",
     "F32": "<f4",
@@ -30,8 +32,12 @@ DTYPES = {
     "BF16": "<u2",
     "I64": "<i8",
     "I32": "<i4",
+    "I16": "<i2",
     "U8": "u1",
     "I8": "i1",
+    "BOOL": "?",
+    "F8_E4M3": "u1",
+    "F8_E5M2": "u1",
 }
 
 
@@ -86,25 +92,23 @@ def read_tensors(path: Path, writable: bool) -> tuple[dict[str, Tensor], dict[st
         start = file.read(16)
         if len(start) < 10:
             raise ValueError(f"it has only {len(start)} bytes")
+        if not file.seekable():
+            raise ValueError("it is a pipe, which cannot be mapped; save it as a file first")
         content = map_file(file)
         if start.startswith(NPY_MAGIC):
             return {"array": _npy_tensor(file, content)}, {}
     length = int.from_bytes(start[:8], "little")
     if start[8:].lstrip()[:1] not in (b"{", b""):
-        raise ValueError(_what_it_is_instead(start))
-    if length > min(len(content) - 8, MAX_HEADER_BYTES):
-        raise ValueError(f"it is truncated or damaged: its header claims {length:,} bytes")
+        raise ValueError(what_it_is_instead(path.name, start))
+    _check_header_length(length, len(content) - 8, MAX_HEADER_BYTES)
     return _safetensors(content[8 : 8 + length].tobytes(), content[8 + length :])
 
 
-def _what_it_is_instead(start: bytes) -> str:
-    if start.startswith(b"version https"):
-        return "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
-    if start.startswith((b"PK\x03\x04", b"\x80")):
-        return "it is a zip or pickle file (.npz, .pt, .bin); save it as safetensors or .npy"
-    if start.startswith(b"\x1f\x8b"):
-        return "it is compressed with gzip; unpack it first"
-    return "it is neither a safetensors nor a .npy file"
+def _check_header_length(length: int, available: int, limit: int) -> None:
+    if length > available:
+        raise ValueError(f"it is truncated or damaged: its header claims {length:,} bytes")
+    if length > limit:
+        raise ValueError(f"its header claims {length:,} bytes, and the limit is {limit:,}")
 
 
 def _safetensors(text: bytes, body: NDArray[np.uint8]) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -146,8 +150,7 @@ def _safetensor(name: str, entry: object, body: NDArray[np.uint8]) -> Tensor:
 def _npy_tensor(file: BinaryIO, content: NDArray[np.uint8]) -> Tensor:
     is_version_1 = content[6] == 1
     length = int.from_bytes(content[8 : 10 if is_version_1 else 12].tobytes(), "little")
-    if length > len(content):
-        raise ValueError(f"it is truncated or damaged: its header claims {length:,} bytes")
+    _check_header_length(length, len(content), MAX_NPY_HEADER_BYTES)
     formats: Any = np.lib.format
     file.seek(8)
     try:

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 from click.testing import CliRunner
 
-from dispatch import Table
+from dispatch import Table, optim
 from dispatch.cli import main
 from support import W
 
@@ -83,3 +83,20 @@ def test_quantize_takes_a_folder_and_spares_its_files(model, tmp_path):
         assert "same file" in quantize(model / name)
     quantize(tmp_path / "out")
     assert np.array_equal(Table.load(tmp_path / "out").data, W)
+
+
+def test_our_files_and_others_may_share_a_folder(tmp_path):
+    Table.from_array(-W, "int8").save(tmp_path / "ours.safetensors")
+    optim.SGD(1).save(tmp_path / "optimizer.safetensors")
+    assert Table.load(tmp_path).dtype == "int8"
+    safetensors.numpy.save_file({"embed": W}, tmp_path / "theirs.safetensors")
+    assert Table.load(tmp_path, "weight").dtype == "int8"
+    with pytest.raises(ValueError, match="both ours.safetensors and theirs.safetensors"):
+        Table.load(tmp_path)
+    with pytest.raises(ValueError, match="did you mean 'embed'"):
+        Table.load(tmp_path, "embd")
+    Table.from_array(W).save(tmp_path / "second.safetensors")
+    Table.load(tmp_path, "embed", mmap="r+").set_rows([0], [[5, 6]])
+    assert Table.load(tmp_path / "theirs.safetensors")[:2].tolist() == [[5, 6], [2, 20]]
+    with pytest.raises(ValueError, match="'weight' is in both ours.* and second"):
+        Table.load(tmp_path, "weight")

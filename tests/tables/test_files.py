@@ -90,8 +90,9 @@ def test_paths(tmp_path, monkeypatch, value, load):
     monkeypatch.setenv("HOME", str(tmp_path))
     value.save("~/saved")
     assert repr(load("~/saved")) == repr(load(tmp_path / "saved")) == repr(value)
-    with pytest.raises(ValueError, match="x.npy would be a safetensors file"):
-        value.save(tmp_path / "x.npy")
+    for name in ("x.npy", "x.GGUF", "x.pt", "x.parquet"):
+        with pytest.raises(ValueError, match=f"{name} would be a safetensors file"):
+            value.save(tmp_path / name)
     assert os.listdir(tmp_path) == ["saved"]
 
 
@@ -131,15 +132,11 @@ def test_flush_says_when_changes_cannot_reach_the_file(path):
             Table.load(path, mmap=mmap).flush()
     with pytest.raises(ValueError, match=r'mmap="r\+".* is read-only'):
         Table.load(path).set_rows([0], W[:1])
-    table = Table.load(path, mmap="r+")
-    table.save(path)
-    with pytest.raises(OSError, match="was replaced"):
-        table.flush()
 
 
 def test_a_signed_int8_matrix_is_mapped_as_it_is(backend, path, tmp_path):
     values = np.int8([[-128, 127, -1], [-128, 1, 0]])
-    safetensors.numpy.save_file({"codes": values, "scales": W[0]}, path)
+    safetensors.numpy.save_file({"codes": values, "weights": W[0]}, path)
     np.save(tmp_path / "w.npy", values)
     for source in (path, tmp_path / "w.npy", STORED / "table-v2.safetensors"):
         table = Table.load(source)
@@ -176,7 +173,7 @@ def test_other_programs_files(path, tmp_path):
     assert Table.load(path, "a").dtype == "float16"
     assert (Table.load(path, "b").to_array() == W[:2]).all()
     for name, match in (
-        (None, r"2 matrices.*'a' \[4, 2\]"),
+        (None, r"2 matrices.*'a' F16\[4, 2\]"),
         ("idz", "did you mean 'ids'"),
         ("ids", r"I64\[3\]"),
     ):
@@ -232,6 +229,8 @@ def test_files_of_other_kinds_are_named_and_never_run(path, tmp_path):
         (pickle.dumps(W), "pickle"),
         (gzip.compress(b"x" * 99), "gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"GGUF" + bytes(20), "a GGUF file"),
+        *((np.int32([dim, *[7] * dim]).tobytes(), "neither") for dim in (128, 384, 640)),
         (b"1,2,3\n4,5,6\n", "neither"),
         ((2**62).to_bytes(8, "little") + b"{}", "header claims"),
         ((tmp_path / "objects.npy").read_bytes(), "is object"),
