@@ -16,6 +16,7 @@ from .layout.permute_pooled_embeddings import permute_pooled_embeddings as permu
 from .layout.permute_sparse_features import permute_sparse_features as permute_sparse_features
 from .products.gemm import gemm as gemm
 from .products.gemm_int8 import gemm_int8 as gemm_int8
+from .products.linear import linear as linear
 from .quantization.choose_qparams import choose_qparams as choose_qparams
 from .quantization.dequantize_rowwise import dequantize_rowwise as dequantize_rowwise
 from .quantization.per_channel import dequantize_per_channel as dequantize_per_channel

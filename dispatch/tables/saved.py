@@ -19,7 +19,12 @@ from .tensor_files import Stream, Tensor, read_tensors, write_tensors
 # Those that can be read. The last is the one written.
 FORMAT_VERSIONS = ("1", "2", "3")
 VERSION_KEY = "dispatch_format"
-LOADERS = {"table": "Table.load", "group": "TableGroup.load", "optimizer": "optim.load"}
+LOADERS = {
+    "table": "Table.load",
+    "group": "TableGroup.load",
+    "optimizer": "optim.load",
+    "packed matrix": "PackedMatrix.load",
+}
 
 
 def save(path: str | os.PathLike[str], kind: str, entries: Mapping[str, Stream | str]) -> None:

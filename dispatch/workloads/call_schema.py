@@ -112,7 +112,7 @@ def _schema(value: Any, role_of: RoleOf) -> Any:
             "remapped_ids": [None if ids is None else len(ids) for ids in value.index_remapping],
         } | ({"pruned": pruned} if any(pruned) else {})
     if isinstance(value, PackedMatrix):
-        form = {"dtype": value.dtype.name, "device": value.device}
+        form = {"dtype": value.type_name, "device": value.device}
         return {"type": "packed", **form, "shape": list(value.shape)}
     if isinstance(value, Optimizer):
         settings = {n: list(v) if type(v) is tuple else v for n, v in value.settings().items()}

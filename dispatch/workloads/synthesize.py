@@ -19,6 +19,7 @@ from ..runtime.operands import Role
 from ..runtime.spec import Arguments, OpSpec
 from ..tables.group import TableGroup, as_group
 from ..tables.packed import pack
+from ..tables.panels import SCALED
 from ..tables.storage import allocate
 from .call_schema import COUNTS, OFFSETS, PERMUTATION, Schema
 from .samples import random_table
@@ -144,6 +145,12 @@ def _table(schema: Schema, rng: np.random.Generator) -> Any:
     return table
 
 
+def _packed(schema: Schema, rng: np.random.Generator) -> Any:
+    if schema["dtype"] not in ("bfloat16", SCALED.name):
+        return pack(_array(schema, rng))
+    return pack(_array({**schema, "dtype": "float32"}, rng), schema["dtype"].split()[-1])
+
+
 def _group(schema: Schema, rng: np.random.Generator) -> Any:
     tables = [_value({**table, "device": HOST}, rng) for table in schema["tables"]]
     pruned = schema.get("pruned", [0] * len(tables))
@@ -182,6 +189,6 @@ _MAKERS: dict[str, Any] = {
     "items": lambda schema, rng: [_value(item, rng) for item in schema["items"]],
     "list": _list,
     "optimizer": _optimizer,
-    "packed": lambda schema, rng: pack(_array(schema, rng)),
+    "packed": _packed,
     "table": _table,
 }

@@ -41,6 +41,7 @@ CALLS = {
     "choose_qparams": (lambda n: (zeros(0, n),), VAST),
     "gemm": (lambda n: (zeros(n, 1), zeros(1, n)), 2**25),
     "gemm_int8": (lambda n: (zeros(n, 1, dtype=np.uint8), zeros(1, n, dtype=np.int8)), 2**25),
+    "linear": (lambda n: (zeros(n, 1), zeros(n, 1)), 2**25),
     "top_k": (lambda n: (support.W, support.W, n), VAST),
     "lengths_to_offsets": (lambda n: (repeated(1, n),), VAST),
     "jagged_to_padded_dense": (lambda n: (support.W, [0, 1, 4], n), VAST),

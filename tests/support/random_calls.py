@@ -290,6 +290,18 @@ def gemm_int8(d):
     return Arguments(a, b, d.pick(0, left(rows)), d.pick(0, right(columns)))
 
 
+def linear(d):
+    weight = d.table()
+    outputs, inputs = weight.rows, weight.dim
+    if packed := d.variant(None, None, "float32", "float16", "bfloat16", "int8", "int8"):
+        outputs = d.size(d.pick(20, 150))
+        weight = dispatch.pack(d.reals((inputs, outputs), ["float32"]), packed)
+    rows = d.pick((), (d.size(9),), (d.size(40),), (d.size(3), d.size(5)))
+    bias = d.variant(None, d.reals(outputs))
+    activation = d.variant(None, "relu", "gelu", "silu", "sigmoid", "tanh")
+    return Arguments(d.reals((*rows, inputs)), weight, bias, activation=activation)
+
+
 def top_k(d):
     table = d.table()
     queries = d.reals((*d.pick((), (d.size(5),), (d.size(40),)), table.dim))

@@ -17,7 +17,8 @@ from ...runtime.options import FLAG_IN_API_1, in_api_1
 from ...runtime.shortcuts import Sample
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, OpSpec, Prepared, Shortcut
-from ...tables.packed import PANEL_COLUMNS, PackedMatrix
+from ...tables.packed import PackedMatrix
+from ...tables.panels import PANEL_COLUMNS
 from ..definition import Examples, core_op
 from .blas import blas_microseconds
 from .matrices import (

@@ -30,6 +30,7 @@ from ...runtime.options import FLAG_IN_API_1
 from ...runtime.signature import Signature, size_class
 from ...runtime.spec import Work
 from ...tables.packed import PackedMatrix
+from ...tables.panels import SCALED
 
 Shape = tuple[int, ...]
 BLOCK_VALUES = 1 << 20
@@ -111,7 +112,10 @@ def form_of(
 def as_matrices(a: Any, b: Any) -> tuple[Array, Array, str]:
     """Both in native byte order, and where the call runs: on the device that holds either."""
     a = as_array(a, "a")
-    b = b if isinstance(b, PackedMatrix) else as_array(b, "b")
+    if not isinstance(b, PackedMatrix):
+        b = as_array(b, "b")
+    elif b.type_name in ("bfloat16", SCALED.name):
+        raise TypeError(f"b is packed as {b.type_name}, which only `linear` multiplies by")
     a_device, b_device = (
         HOST if type(matrix) is np.ndarray else matrix.device for matrix in (a, b)
     )
@@ -145,11 +149,11 @@ def multiply_in_blocks(
     """`out[...] = convert_a(a) @ convert_b(b)`, a block of rows or columns at a time."""
     a, b, out = with_all_axes(a, b, out)
     depth, width = b.shape[-2:]
-    for columns in _blocks(width, depth * math.prod(b.shape[:-2])):
+    for columns in blocks(width, depth * math.prod(b.shape[:-2])):
         is_packed = isinstance(b, PackedMatrix)
         block = b.columns(columns.start, columns.stop) if is_packed else b[..., columns]
         right = convert_b(block, columns)
-        for rows in _blocks(a.shape[-2], max(depth, right.shape[-1]) * math.prod(out.shape[:-2])):
+        for rows in blocks(a.shape[-2], max(depth, right.shape[-1]) * math.prod(out.shape[:-2])):
             out[..., rows, columns] = convert_a(a[..., rows, :], rows) @ right
 
 
@@ -195,6 +199,6 @@ def _is_column_major(shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) 
     return strides[-2] == dtype.itemsize != strides[-1]
 
 
-def _blocks(count: int, values_each: int) -> Iterator[slice]:
+def blocks(count: int, values_each: int) -> Iterator[slice]:
     step = max(64, BLOCK_VALUES // max(1, values_each) // 64 * 64)  # Whole panels.
     return (slice(start, start + step) for start in range(0, count, step))
