@@ -82,24 +82,6 @@ def rows_as_bags(array: Array) -> Jagged:
     return Jagged(array.reshape((count * length,)), np.arange(count + 1) * length)
 
 
-def as_vectors(value: Any, name: str, device: str | None) -> Array:
-    """`as_array`, which also takes a library's column of lists of one length."""
-    if _form_of(type(value)).bags is _from_sparse:
-        raise TypeError(f"{name} is a sparse matrix, but it must be dense; pass its toarray()")
-    array = as_array(value, name, device)
-    if not is_bag_form(value) or not isinstance(array, np.ndarray):
-        return array
-    may_have_nulls = array.dtype.kind == "f" and np.isnan(array).any()
-    if not (array.dtype.hasobject or may_have_nulls) or not (bags := bags_in(value, name)):
-        return array
-    lengths = np.diff(bags.offsets)
-    for row in np.flatnonzero(lengths != lengths[:1]):
-        raise ValueError(
-            f"{name} has {lengths[row]} values in row {row}, but {lengths[0]} in row 0"
-        )
-    return np.reshape(bags.values, (len(lengths), lengths.max(initial=0)))
-
-
 def check_ordered(bags: Any, name: str) -> None:
     is_listed = isinstance(bags, list | tuple) or getattr(bags, "dtype", None) is np.dtype(object)
     if is_listed and any(isinstance(bag, set | frozenset) for bag in bags):
@@ -144,21 +126,24 @@ def converted(bags: Jagged, name: str, weights_name: str, target: Target) -> Jag
 def as_ids(value: Any, name: str, target: Target, offsets: Array = None) -> Array:
     """`as_indices`, with errors that speak of bags. `offsets` place a null in its bag."""
     try:
-        return as_indices(value, name, target.device, keep_uint64=target.wraps)
-    except TypeError as error:
+        ids = as_indices(value, name, target.device, keep_uint64=target.wraps)
+    except (TypeError, ValueError) as error:
         _check_flat(value, name, offsets)
+        if isinstance(error, ValueError) and not hasattr(type(value), "columns"):  # Not a frame.
+            raise
         _check_no_nan(value, name, offsets)
         if isinstance(value, list) or (type(value) is np.ndarray and not value.dtype.hasobject):
             raise
         refuse_form(value, str(error))
+    if ids.ndim > 1 and is_bag_form(value):  # Bags of one length read as a matrix.
+        _check_flat(value, name, offsets)
+    return ids
 
 
 def as_weights(value: Any, name: str, target: Target, offsets: Array = None) -> Array:
-    if is_bag_form(value):  # As an array, it would have NaN for a null.
-        _check_no_null(value, name, offsets)
     try:
         return as_floats(value, name, target.device, target.weight_type)
-    except TypeError:
+    except (TypeError, ValueError):
         _check_flat(value, name, offsets)
         raise
 
@@ -190,10 +175,6 @@ def _check_flat(value: Any, name: str, offsets: Array) -> None:
             f"{name} is a {type(value).__name__} of bags, but with offsets, lengths or 2-D"
             " indices it must be an array"
         ) from None
-    _check_no_null(value, name, offsets)
-
-
-def _check_no_null(value: Any, name: str, offsets: Array) -> None:
     if (found := present_in(value)) and not found[1].all():
         refuse_null(name, int(found[1].argmin()), offsets)
 

@@ -10,11 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from .columns import column_array
 from .device_api import DeviceArray
 from .holders import HOST, Array, ArrayHolder, device_of
 from .tensors import is_tensor, plain_tensor, untraced
 
-_ARRAY_PROTOCOLS = ("__array__", "__dlpack__", "__cuda_array_interface__")
+_ARRAY_PROTOCOLS = (
+    "__array__",
+    "__dlpack__",
+    "__cuda_array_interface__",
+    "__arrow_c_array__",
+    "__arrow_c_stream__",
+)
 _DLPACK_HOST_MEMORY = (1, 3, 11)  # plain, and pinned by CUDA or ROCm
 _PLAIN_TYPES = {np.ndarray, type(None), bool, int, float, str, list}
 # A class, such as `np.float16` as an option, has the protocols of its instances.
@@ -48,9 +55,10 @@ def as_array(
 ) -> Array:
     """`value` as a plain NumPy array or a DeviceArray, sharing its memory where it has any.
 
-    With `device`, the array must be there or on the host. With `copy=False`, it must be a view.
+    A column of vectors is a matrix. With `device`, the array must be there or on the host. With
+    `copy=False`, it must be a view.
     """
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
     array = value if isinstance(value, DeviceArray) else _converted(value, name, copy)
     if device is not None and device_of(array) not in (HOST, device):
@@ -68,6 +76,8 @@ def _converted(value: Any, name: str, copy: bool | None) -> Array:
     try:
         if is_tensor(value):
             value = plain_tensor(value, must_share=copy is False)
+        elif copy is None and (array := column_array(value)) is not None:
+            return array
         if not _is_on_accelerator(value):
             return _on_host(value, copy)
     except (TypeError, ValueError, BufferError) as error:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays.bag_forms import as_vectors
 from ..arrays.convert import type_name
 from ..arrays.holders import HOST, Array, device_of
-from ..arrays.reading import bfloat16
+from ..arrays.reading import as_array, bfloat16
 from ..arrays.transfers import download
 from ..runtime.calls import call_unforced
 from ..runtime.devices import to_device
@@ -20,7 +19,7 @@ from .storage import CACHE_LINE, allocate, own_copy, row_chunks
 
 
 def as_real_array(value: Any, name: str, device: str | None = None) -> Array:
-    array = as_vectors(value, name, device)
+    array = as_array(value, name, device)
     if array.dtype.kind not in "fiub" and type_name(array.dtype) != "bfloat16":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     return array

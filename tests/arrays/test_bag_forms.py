@@ -153,18 +153,18 @@ def test_null_bags_cost_no_copy_and_out_may_not_overlap_a_column(pa):
 def test_a_column_of_vectors_makes_and_patches_a_table(pa):
     table = dispatch.Table.from_array(pa.array(W.tolist()))
     table.set_rows(pa.array([3, 0]), pa.array([[5, 6], [7, 8]], pa.list_(pa.float32(), 2)))
-    with pytest.raises(ValueError, match="values has 0 values in row 1, but 2 in row 0"):
+    with pytest.raises(ValueError, match="values .* null at position 1"):
         table.set_rows([1, 2], pa.array([[0, 0], None]))
     assert table.to_array().tolist() == [[7, 8], [2, 20], [4, 40], [5, 6]]
 
 
 def test_vectors_that_are_sparse_or_have_nulls_make_no_table(sparse):
     polars, table = optional_module("polars"), dispatch.Table.from_array(W[:, :1])
-    with pytest.raises(TypeError, match="weight is a sparse matrix.*toarray"):
+    with pytest.raises(TypeError, match="weight .* is a sparse matrix.*toarray"):
         dispatch.Table.from_array(sparse.csr_array(5 * np.eye(3)))
-    with pytest.raises(TypeError, match="values is a sparse matrix"):
+    with pytest.raises(TypeError, match="values .* is a sparse matrix"):
         table.set_rows([0], sparse.csr_array([[5.0]]))
-    with pytest.raises(ValueError, match="values has a null at position 1"):
+    with pytest.raises(ValueError, match=r"values .* null at position \[1, 0\]"):
         table.set_rows([0, 1], polars.Series([[3.0], [None]], dtype=polars.Array(float, 1)))
     assert table.to_array().tolist() == W[:, :1].tolist()
 
