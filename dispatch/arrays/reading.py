@@ -13,7 +13,7 @@ import numpy as np
 from .columns import column_array
 from .device_api import DeviceArray
 from .holders import HOST, Array, ArrayHolder, device_of
-from .tensors import is_tensor, plain_tensor, untraced
+from .tensors import host_view, is_tensor, plain_tensor, untraced
 
 _ARRAY_PROTOCOLS = (
     "__array__",
@@ -90,8 +90,8 @@ def _on_host(value: Any, copy: bool | None) -> Array:
     if is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
-            return value.view(torch.int16).numpy().view(bfloat16())
-        return value.numpy()
+            return host_view(value.view(torch.int16)).view(bfloat16())
+        return host_view(value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     array = np.asarray(value, copy=copy)

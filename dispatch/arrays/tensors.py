@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from .holders import ArrayHolder
+from .holders import Array, ArrayHolder
 from .imported import if_imported
 from .overlap import WrittenArrays
 
@@ -38,11 +39,52 @@ def is_tensor(value: object) -> bool:
 
 def plain_tensor(tensor: Any, *, must_share: bool) -> Any:
     """A tensor whose memory holds just its values, and which will export it."""
+    if not must_share and hasattr(type(tensor), "__dispatch_values__"):
+        tensor = tensor.__dispatch_values__()
     if type(tensor).__torch_dispatch__ is not if_imported("torch", "Tensor").__torch_dispatch__:
         raise TypeError(f"the tensor subclass {type(tensor).__name__} keeps its own kind of values")
     if must_share and (tensor.is_neg() or tensor.is_conj()):
         raise ValueError("it is a lazily negated or conjugated view")
+    if _is_strided(tensor) and tensor.numel():
+        last = sum(map(operator.mul, tensor.shape, tensor.stride())) - sum(tensor.stride())
+        if (tensor.storage_offset() + last) * tensor.itemsize >= tensor.untyped_storage().nbytes():
+            raise ValueError("its storage was freed or shrunk, as FSDP does between uses")
     return tensor.detach().resolve_neg().resolve_conj()
+
+
+def host_view(tensor: Any) -> Array:
+    """The array over a plain tensor. After `Tensor.numpy`, its storage could never be resized."""
+    if not (_is_strided(tensor) and tensor.is_cpu):
+        return tensor.numpy()  # For its error.
+    return np.asarray(_Memory(tensor))
+
+
+class _Memory:
+    adopted_from: Any = None
+
+    def __init__(self, tensor: Any) -> None:
+        self.adopted_from, size = tensor, tensor.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": _type_string(tensor.dtype),
+            "data": (tensor.data_ptr(), False),
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * size for stride in tensor.stride()]),
+        }
+
+
+@functools.cache
+def _type_string(dtype: Any) -> str:
+    return str(if_imported("torch", "empty")(0, dtype=dtype, device="cpu").numpy().dtype.str)
+
+
+def _is_strided(tensor: Any) -> bool:
+    return tensor.layout is if_imported("torch", "strided") and not tensor.is_nested
+
+
+def table_behind(value: Any) -> Any:
+    """The `Table` that a converted module's `weight` stands for, or None for any other value."""
+    return value.__dispatch_table__() if hasattr(type(value), "__dispatch_table__") else None
 
 
 def packed_bytes(value: Any) -> Any:

@@ -36,7 +36,8 @@ class Loan(NamedTuple):
 
 
 def loans_on(value: Any, name: str) -> list[Loan]:
-    return [Loan(name, value, _place(value))] if hasattr(value, "data_ptr") else []
+    has_memory = hasattr(value, "data_ptr") and not hasattr(value, "__dispatch_values__")
+    return [Loan(name, value, _place(value))] if has_memory else []
 
 
 def _place(tensor: Any) -> tuple[Any, ...]:

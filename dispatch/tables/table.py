@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..arrays.convert import FLOAT_NAMES, as_choice, as_int, check_ndim, type_name
 from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array
-from ..arrays.tensors import packed_bytes, untraced
+from ..arrays.tensors import packed_bytes, table_behind, untraced
 from ..runtime.calls import call_unforced
 from ..runtime.patches import reading, settling
 from .checkpoints import opened_table
@@ -85,6 +85,10 @@ class Table(Weights):
         and bias are neither: pass `np.roll(data, 4, axis=1)` as "tbe". Host rows whose scales a
         sample shows to lie elsewhere are a ValueError.
         """
+        if isinstance(own := table_behind(data), Table):
+            if (bits, layout) != (own.format.row.bits, own.layout) or dim not in (None, own.dim):
+                raise ValueError(f"data is a converted module's weight, and holds {own!r}")
+            return own
         data = packed_bytes(data)
         table = packed_table(data, "data", bits, dim, layout)
         if table.format.row.is_packed and table.device == HOST:
@@ -253,6 +257,8 @@ def as_table(weight: Any, name: str) -> Table:
     """A Table as it is, or a view of a 2-D float array as one."""
     if isinstance(weight, Table):
         return weight
+    if isinstance(own := table_behind(weight), Table):
+        return own
     array = as_array(weight, name)
     dtype = type_name(array.dtype)
     if dtype not in FLOAT_NAMES:

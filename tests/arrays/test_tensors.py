@@ -108,3 +108,14 @@ def test_calls_work_while_another_thread_imports_a_library(
     monkeypatch.setitem(sys.modules, module, types.ModuleType(module))
     assert ops.embedding_bag(W, [[1, 3]], out=np.empty((1, 2), np.float32)).tolist() == [[10, 100]]
     assert ops.gemm([[1, 2]], [[3], [4]]).tolist() == [[11]]
+
+
+def test_a_tensor_can_be_resized_after_a_call(torch):
+    table, ids = torch.ones(4, 2), torch.tensor([[1, 3]])
+    assert ops.embedding_bag(table, ids).tolist() == [[2, 2]]
+    assert ids.resize_(100).numel() == 100
+    for freed in (table, table[1:]):
+        table.untyped_storage().resize_(0)
+        with pytest.raises(ValueError, match="storage was freed"):
+            ops.embedding_bag(freed, [[0]])
+        table.untyped_storage().resize_(32)
