@@ -1,6 +1,7 @@
 # `make test-cuda`: the real wheel, and the same code on a CPU stand-in. It needs no GPU and uses
 # one if there is one. Where nvcc is missing or too old, or with NVCC= , it installs its own.
-# `make gpu-check`: everything that takes a GPU, with no network. `make gpu-wheels` prepares it.
+# `make gpu-check`: everything that takes a GPU, or just some STEPS, with no network.
+# `make gpu-wheels` prepares it.
 
 ifeq ($(shell uname -s),Linux)
 CI_TARGETS += test-cuda
@@ -33,8 +34,11 @@ cuda-wheel-tests: build/cuda/built
 cuda-stand-in-tests: cuda-stand-in
 	$(ON_STAND_IN) DISPATCH_TEST_CUDA=cuda_stand_in $(CUDA_PYTEST)
 
+# The second run also has an H100's multiprocessors, and runs its work as early as it may.
+cuda-kit-reversed-1: LIKE_A_GPU := STAND_IN_MULTIPROCESSORS=132 STAND_IN_EAGER=1
 cuda-kit-reversed-0 cuda-kit-reversed-1: cuda-kit-reversed-%: cuda-stand-in
-	$(ON_STAND_IN) STAND_IN_REVERSED=$* $(BIN)/dispatch check cuda_stand_in --strict --seed $* $(ARGS)
+	$(ON_STAND_IN) $(LIKE_A_GPU) STAND_IN_REVERSED=$* \
+		$(BIN)/dispatch check cuda_stand_in --strict --seed $* $(ARGS)
 
 # Ninja would otherwise try to join make's jobserver, which a plain recipe cannot reach.
 cuda-stand-in: $(STAMPS)/extra-build
@@ -67,9 +71,9 @@ dist-wheel-cuda: build/cuda/built
 	$(BIN)/auditwheel repair --wheel-dir dist build/cuda/wheel/*.whl
 
 gpu-wheels: | $(BIN)/python
-	$(BIN)/python plugins/cuda/tests/gpu_check.py --download $(GPU_WHEELS)
+	$(BIN)/python plugins/cuda/tests/gpu_wheels.py $(GPU_WHEELS) $(ARGS)
 
 # On the machine's own Python, which has PyTorch and CuPy, and not on one in $(VENV).
 # With `exec`, a signal that make passes on reaches the script and not just its shell.
 gpu-check:
-	PATH="$${PATH#$(BIN):}"; exec $(PYTHON) plugins/cuda/tests/gpu_check.py $(GPU_WHEELS)
+	PATH="$${PATH#$(BIN):}"; exec $(PYTHON) plugins/cuda/tests/gpu_check.py $(GPU_WHEELS) $(STEPS)

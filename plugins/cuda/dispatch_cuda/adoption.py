@@ -76,7 +76,7 @@ def _check_gpu(ordinal: int) -> None:
     if ordinal != library.current_ordinal():
         raise ValueError(
             f"it is on GPU {ordinal}, but {BACKEND} runs on GPU {library.current_ordinal()};"
-            f" set {DEVICE_SETTING}={ordinal} before the first call"
+            f" before the first call, make it the current GPU or set {DEVICE_SETTING}={ordinal}"
         )
 
 

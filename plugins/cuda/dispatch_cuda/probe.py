@@ -22,7 +22,7 @@ def probe() -> Probe:
     }
     try:
         _check_driver(found)
-        gpu = _choose(found.gpus)
+        gpu = _choose(found.gpus, found.current)
         _start(gpu)
     except BackendError as error:
         return Probe(False, str(error), details=details)
@@ -48,12 +48,13 @@ def _check_driver(found: Any) -> None:
         raise BackendError(f"the NVIDIA driver failed to start: {found.error}{hint}")
 
 
-def _choose(gpus: list[Any]) -> Any:
+def _choose(gpus: list[Any], current: int) -> Any:
+    """The thread's current GPU goes first, since each rank of a job selects its own."""
     wanted = _number(DEVICE_SETTING)
     candidates = [gpu for gpu in gpus if wanted in (None, gpu.ordinal)]
     if not candidates:
         raise BackendError(f"{DEVICE_SETTING} is {wanted}, but the GPUs are {_listed(gpus)}")
-    for gpu in candidates:
+    for gpu in sorted(candidates, key=lambda gpu: gpu.ordinal != current):
         if (gpu.major, gpu.minor) >= OLDEST_CAPABILITY:
             return gpu
     oldest = ".".join(map(str, OLDEST_CAPABILITY))

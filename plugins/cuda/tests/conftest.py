@@ -1,7 +1,9 @@
 """These tests need a build, so only `make test-cuda` and `make gpu-check` collect them."""
 
+import ctypes
 import importlib
 import os
+import re
 import sys
 
 import numpy as np
@@ -13,6 +15,7 @@ from dispatch.runtime import registry, routes
 from support.pretend_pytorch import Torch
 
 BACKEND = os.environ.get("DISPATCH_TEST_CUDA")
+IS_STAND_IN = BACKEND == "cuda_stand_in"
 NOT_FOR = {
     None: ["test_*.py"],
     "cuda": ["test_stand_in*.py"],
@@ -44,15 +47,23 @@ def plugin(device):
 
 @pytest.fixture
 def library(plugin):
-    return plugin("native").library
+    """The native module. Its pool gets its limit back afterwards."""
+    library = plugin("native").library
+    limit = library.pool_limit()
+    yield library
+    library.limit_pool(limit)
 
 
 @pytest.fixture
 def pooled(library):
     """Freeing a block waits for its work, which would hide a missing wait. Caching does not."""
-    library.limit_pool(1 << 24)
-    yield
-    library.limit_pool(0)
+    library.limit_pool(max(library.pool_limit(), 1 << 24))
+
+
+@pytest.fixture(params=["late", "early"] if IS_STAND_IN else ["gpu"])
+def any_timing(request, monkeypatch):
+    """A GPU runs work at some time between the stand-in's two extremes."""
+    monkeypatch.setenv("STAND_IN_EAGER", str(int(request.param == "early")))
 
 
 @pytest.fixture
@@ -113,3 +124,17 @@ def warm(is_short):
         assert is_short(action)
 
     return repeat
+
+
+@pytest.fixture
+def launched(library):
+    """On the stand-in: the kernels since it was last called, without storage, rule or id type."""
+    take = ctypes.CDLL(library.__file__).take_launched_kernels
+    take.restype = ctypes.c_char_p
+
+    def names(prefix):
+        found = re.findall(rf"\b{prefix}\w*(?:<.*?>)?", take().decode())
+        return {re.sub(r"\(dispatch::\w+\)\d, ((int|long|long int), )?", "", n) for n in found}
+
+    take()
+    return names

@@ -1,177 +1,164 @@
-"""`make gpu-check`: build, test and race the plugin on a GPU machine with no network.
+"""`make gpu-check`: build, test and race the GPU plugins on a machine with no network.
 
-It installs nothing outside build/gpu-check, where it also leaves each step's log.
+Any step can run alone, and ends within ten minutes with all that it has to build. Nothing is
+installed outside build/gpu-check, which also gets each command's log.
 """
 
 import argparse
-import concurrent.futures
-import contextlib
+import functools
+import hashlib
 import importlib.metadata
-import os
-import re
-import shutil
-import signal
-import subprocess
 import sys
-import time
-import tomllib
+import traceback
 from pathlib import Path
-from xml.etree import ElementTree
 
-ROOT = Path(__file__).parents[3]
+from gpu_jobs import ROOT, Jobs, catch_signals
+
 FOLDER = ROOT / "build/gpu-check"
-SITE = FOLDER / "site"
+STEP_SECONDS = 570
 PYTHON = sys.executable
-PIP = (PYTHON, "-m", "pip", "--disable-pip-version-check")
-INSTALL = (*PIP, "install", "--no-index", "--no-deps", "--target", SITE)
-EXPECTED = ("click", "ml_dtypes", "numpy", "pluggy", "rich")
-FOR_TESTS = ("expecttest", "threadpoolctl")
-# These use the CPU whatever the device.
-CPU_TESTS = ("test_processes.py", "test_torchrec.py")
-SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
-# Seconds from the start by which the tests, and then the race, must have ended.
-TESTS_END, RACE_END = 340, 480
-GRACE_SECONDS = 2
-STARTED = time.monotonic()
-signals_received = []
-PROBE = """
-from dispatch_cuda.probe import probe
-answer = probe()
-print(answer)
-raise SystemExit(not answer.available)
-"""
+CUDA_TESTS = "plugins/cuda/tests"
+# Tests of what happens on the host whatever the device, or of PoCL alone.
+ON_GPU = ("-m", "not (host or docs or downloads or oclgrind)")
+PRINT_OPS = "import sys; from dispatch.testing.kit import ops_of; print(*ops_of(sys.argv[1]))"
 
 
-def requirements():
-    """What the core, tests and benchmarks need beyond what a GPU machine should have."""
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    by_name = {re.match(r"[\w-]+", line)[0]: line for line in (*needed, *FOR_TESTS)}
-    return {name: line for name, line in by_name.items() if name not in EXPECTED}
+def pip_install(jobs, name, *arguments):
+    pip = (PYTHON, "-m", "pip", "--disable-pip-version-check", "install", "--no-index", "--no-deps")
+    return jobs.run(name, *pip, "--upgrade", "--target", jobs.site, *arguments)
 
 
-def is_installed(name):
-    return any(importlib.metadata.distributions(name=name))
+def install_missing(jobs, wheels):
+    def is_missing(wheel):
+        name, path = wheel.name.partition("-")[0], [str(jobs.site), *sys.path]
+        return not any(importlib.metadata.distributions(name=name, path=path))
+
+    found = sorted(wheels.glob("*.whl"))
+    if not found:
+        print(f"{wheels} has no wheels; `make gpu-wheels` downloads those that this machine lacks")
+    missing = list(filter(is_missing, found))
+    return not missing or pip_install(jobs, "packages", "--no-compile", *missing)
 
 
-def verdict_on(child, until):
-    while child.poll() is None:
-        if signals_received:
-            return "STOPPED"
-        if time.monotonic() > STARTED + until:
-            return "OUT OF TIME"
-        time.sleep(0.1)
-    return "FAILED" if child.returncode else "passed"
+def build(jobs, plugin, *options):
+    """Once for the same sources, however many steps and runs need it."""
+    folders = (ROOT / "plugins" / plugin, ROOT / "plugins/common/src/runtime")
+    files = (file for folder in folders for file in sorted(folder.rglob("*")) if file.is_file())
+    sources = [file for file in files if not {"tests", "__pycache__"} & {*file.parts[-3:]}]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+    stamp = jobs.folder / f"{plugin}.built"
+    if not (stamp.exists() and stamp.read_text() == digest):
+        options = ("--verbose", "--no-build-isolation", *options)
+        if not pip_install(jobs, f"build-{plugin}", *options, folders[0]):
+            return False
+        stamp.write_text(digest)
+    return True
 
 
-def stop(child):
-    """Ninja's compilers are in process groups of their own, so it must get to end them."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGTERM)
-        time.sleep(GRACE_SECONDS)
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
-
-
-def step(name, *command, until=TESTS_END, **variables):
-    """Run a command into a log, print how it went, and return whether it passed."""
-    if signals_received:
-        return False
-    log, start = FOLDER / f"{name}.log", time.monotonic()
-    path = os.pathsep.join(filter(None, (str(SITE), str(ROOT), os.environ.get("PYTHONPATH"))))
-    with log.open("w") as stream:
-        child = subprocess.Popen(
-            list(map(str, command)),
-            cwd=ROOT,
-            env={**os.environ, "PYTHONPATH": path, **variables},
-            stdout=stream,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    verdict = verdict_on(child, until)
-    if child.returncode is None:
-        stop(child)
-    lines = log.read_text(errors="replace").splitlines()
-    shown = lines if name == "race" else lines[-1 if verdict == "passed" else -25 :]
-    heading = f"{name}: {verdict} in {time.monotonic() - start:.0f} s"
-    print("\n    ".join([heading, *shown]), flush=True)
-    return verdict == "passed"
-
-
-def build(wheels):
-    missing = [line for name, line in requirements().items() if not is_installed(name)]
-    if missing and not step("packages", *INSTALL, "--find-links", wheels, *missing):
-        sys.exit(f"{wheels} must hold {', '.join(missing)}; `make gpu-wheels` downloads them")
+def start(jobs, backend, **variables):
+    """The backend's ops, once it is built and has started. None if it cannot run."""
     # An older scikit-build-core does not know one setting, which only the sdist needs.
-    options = ("--verbose", "--no-build-isolation", "--config-settings=strict-config=false")
-    return step("build", *INSTALL, *options, ROOT / "plugins/cuda")
+    options = ["--config-settings=strict-config=false"] if backend == "cuda" else []
+    name = f"start-{backend}"
+    if not build(jobs, backend, *options):
+        return None
+    if not jobs.run(name, PYTHON, "-c", PRINT_OPS, backend, **variables):
+        return None
+    return (jobs.folder / f"{name}.log").read_text().splitlines()[-1].split()
 
 
-def sanitize(tool):
-    program = shutil.which("compute-sanitizer")
-    if not program:
-        print(f"{tool}: NOT RUN, since compute-sanitizer is not on the PATH", flush=True)
-        return False
-    sanitizer = (program, "--tool", tool, "--target-processes", "all", "--error-exitcode", "1")
-    kit = (PYTHON, "-m", "dispatch", "check", "cuda", "--strict")
-    return step(tool, *sanitizer, *kit, DISPATCH_CUDA_POOL_MIB="0")
-
-
-def test(name, *arguments, **variables):
-    """A test that is skipped has shown nothing, so it counts as failed."""
-    report = FOLDER / f"{name}.xml"
-    pytest = (PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--junitxml={report}")
-    if not step(name, *pytest, *arguments, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables):
-        return False
-    skips = [skip.get("message") for skip in ElementTree.parse(report).iter("skipped")]
-    if skips:
-        print(f"{name}: FAILED, since {len(skips)} were skipped: {set(skips)}", flush=True)
-    return not skips
-
-
-def test_plugin():
-    log = str(FOLDER / "build.log")
-    return test(
-        "tests", "plugins/cuda/tests", DISPATCH_TEST_CUDA="cuda", DISPATCH_TEST_CUDA_LOG=log
+def run_kit(jobs, name, backend, ops, *options, under=(), **variables):
+    kit = (*under, PYTHON, "-m", "dispatch", "check", backend, "--strict", *options)
+    return jobs.side_by_side(
+        lambda op: jobs.run(f"{name}-{op}", *kit, "--op", op, **variables), ops
     )
 
 
-def test_torch_layer(path):
-    return test(f"torch-{path.stem}", path, DISPATCH_TEST_TORCH_DEVICE="cuda")
+def kit(jobs, ops):
+    return run_kit(jobs, "kit", "cuda", ops, "--full")
 
 
-def race():
-    options = ("--threads", "1", "--json", FOLDER / "race.json")
-    has_ended = step("race", PYTHON, "-m", "benchmarks", "cuda", *options, until=RACE_END)
-    return has_ended and "Skipped" not in (FOLDER / "race.log").read_text()
+def plugin(jobs, ops):
+    log = str(jobs.folder / "build-cuda.log")
+    arguments = (CUDA_TESTS, "-k", "not test_the_kit_passes and not test_gpu_check")
+    return jobs.test("plugin", *arguments, DISPATCH_TEST_CUDA="cuda", DISPATCH_TEST_CUDA_LOG=log)
 
 
-def check(wheels):
-    # Each step has a process group of its own, which signals to ours do not reach.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda received, frame: signals_received.append(received))
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    SITE.mkdir(parents=True)
-    if not (build(wheels) and step("probe", PYTHON, "-c", PROBE)):
+def sanitize(tool, jobs, ops):
+    """cuBLAS is not ours to check, and its kernels would take most of the time."""
+    sanitizer = ("compute-sanitizer", "--tool", tool, "--target-processes", "all")
+    settings = {
+        "under": (*sanitizer, "--error-exitcode", "1"),
+        "DISPATCH_CUDA_POOL_MIB": "0",
+        "DISPATCH_CUDA_CUBLAS": "off",
+        "DISPATCH_TEST_CUDA": "cuda",
+    }
+    # On a large GPU the kit's calls are too small for a third of the lean kernels.
+    lean = jobs.test(f"{tool}-lean", f"{CUDA_TESTS}/test_lean_kernels.py", **settings)
+    return run_kit(jobs, tool, "cuda", ops, **settings) and lean
+
+
+def torch(jobs, ops):
+    def test(path):
+        return jobs.test(f"torch-{path.stem}", path, *ON_GPU, DISPATCH_TEST_TORCH_DEVICE="cuda")
+
+    paths = sorted((ROOT / "tests/torch_layer").glob("test_*.py"))
+    return jobs.side_by_side(test, [p for p in paths if "mark.host\n" not in p.read_text()])
+
+
+def race(jobs, ops):
+    suite = (PYTHON, "-m", "benchmarks", "cuda", "--threads", "1")
+    has_ended = jobs.run("race", *suite, "--json", jobs.folder / "race.json", shown=200)
+    return has_ended and "Skipped" not in (jobs.folder / "race.log").read_text()
+
+
+def opencl(jobs):
+    """Containers get NVIDIA's driver without the file that lists it for OpenCL."""
+    vendors = jobs.folder / "vendors"
+    vendors.mkdir(exist_ok=True)
+    (vendors / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+    settings = {"OCL_ICD_VENDORS": f"{vendors}/", "DISPATCH_OPENCL_DEVICE": "gpu"}
+    if not (ops := start(jobs, "opencl", **settings)):
         return False
-    layer = [p for p in (ROOT / "tests/torch_layer").glob("test_*.py") if p.name not in CPU_TESTS]
-    with concurrent.futures.ThreadPoolExecutor(1 + len(layer) + len(SANITIZER_TOOLS)) as threads:
-        jobs = [threads.submit(test_plugin)]
-        jobs += [threads.submit(test_torch_layer, path) for path in layer]
-        jobs += [threads.submit(sanitize, tool) for tool in SANITIZER_TOOLS]
-    # The race has the GPU to itself.
-    return all([race(), *(job.result() for job in jobs)])
+    tests = jobs.test("opencl-tests", "plugins/opencl/tests", *ON_GPU, **settings)
+    return run_kit(jobs, "opencl", "opencl", ops, **settings) and tests
 
 
-def download(wheels):
-    portable = ("--only-binary=:all:", "--python-version", "3.12", "--platform", "any")
-    command = (*PIP, "download", "--no-deps", *portable, "--dest", wheels, *requirements().values())
-    return subprocess.run(command).returncode == 0
+def on_cuda(step):
+    return lambda jobs: bool(ops := start(jobs, "cuda")) and step(jobs, ops)
+
+
+SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
+STEPS = {
+    **{step.__name__: on_cuda(step) for step in (kit, plugin, torch)},
+    **{tool: on_cuda(functools.partial(sanitize, tool)) for tool in SANITIZERS},
+    "opencl": opencl,
+    "race": on_cuda(race),
+}
+
+
+def check(wheels, names):
+    """Each step has the GPU to itself, and runs whatever became of the others."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    passed = {}
+    for name in names:
+        print(f"== {name}", flush=True)
+        jobs = Jobs(FOLDER, STEP_SECONDS)
+        try:
+            passed[name] = all([install_missing(jobs, wheels), STEPS[name](jobs)])
+        except Exception:
+            traceback.print_exc()
+            passed[name] = False
+    print(*(f"{name}: {'passed' if ok else 'FAILED'}" for name, ok in passed.items()), sep="\n")
+    return all(passed.values())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("wheels", type=Path, help="the folder of wheels")
-    parser.add_argument("--download", action="store_true", help="fill that folder, and stop")
+    parser.add_argument("wheels", type=Path, help="the folder that `make gpu-wheels` filled")
+    parser.add_argument("steps", nargs="*", help=f"of {', '.join(STEPS)}; by default all")
     arguments = parser.parse_args()
-    sys.exit(not (download if arguments.download else check)(arguments.wheels.resolve()))
+    if unknown := set(arguments.steps) - set(STEPS):
+        parser.error(f"there is no step {min(unknown)}; the steps are {', '.join(STEPS)}")
+    catch_signals()
+    sys.exit(not check(arguments.wheels.resolve(), arguments.steps or STEPS))

@@ -7,7 +7,7 @@ import dispatch
 from dispatch import ops, optim, to_device, to_host
 from support import W
 
-pytestmark = pytest.mark.usefixtures("deferred")
+pytestmark = pytest.mark.usefixtures("any_timing", "deferred")
 
 BAG, GROUP = "embedding_bag", "table_batched_embedding_bag"
 REMAPPED = dispatch.TableGroup([W], index_remapping=[np.array([0, 1], np.int32)])

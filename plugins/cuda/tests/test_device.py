@@ -12,13 +12,12 @@ from support import W, run_script
 
 
 @pytest.fixture
-def memory(plugin):
+def memory(plugin, library):
     """The pool, empty and with a limit of 1 MiB."""
     gc.collect()
     plugin("memory").release_cached()
-    plugin("native").library.limit_pool(1 << 20)
-    yield plugin("memory")
-    plugin("native").library.limit_pool(0)
+    library.limit_pool(1 << 20)
+    return plugin("memory")
 
 
 def test_a_freed_block_is_used_again(cuda, memory):
@@ -66,8 +65,8 @@ def test_out_of_memory_is_clear_and_the_next_call_works(cuda, width):
 
 
 def test_an_op_that_the_device_lacks_is_an_error(cuda):
-    with pytest.raises(dispatch.BackendError, match="no kernel for block_bucketize.*to_host"):
-        ops.block_bucketize(to_device([[1]], cuda), to_device([0], cuda), [4], 2)
+    with pytest.raises(dispatch.BackendError, match="no kernel for top_k.*to_host"):
+        ops.top_k(*to_device((W, W[:1]), cuda), 2)
 
 
 def test_marks_time_the_work_between_them(cuda, device):

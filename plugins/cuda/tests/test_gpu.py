@@ -8,10 +8,14 @@ import pytest
 
 import dispatch
 from dispatch import ops, optim, to_device, to_host
-from support import W, run_dispatch
+from dispatch.runtime import routes
+from support import W, run_dispatch, run_script
+
+# With no pool, every free would wait, and hide a missing wait between streams.
+pytestmark = pytest.mark.usefixtures("pooled")
 
 
-def library(name):
+def installed(name):
     try:
         with warnings.catch_warnings(action="ignore"):
             return importlib.import_module(name)
@@ -21,7 +25,7 @@ def library(name):
 
 @pytest.fixture
 def torch(cuda):
-    module = library("torch")
+    module = installed("torch")
     if not module.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
     return module
@@ -29,7 +33,7 @@ def torch(cuda):
 
 @pytest.fixture
 def cupy(cuda):
-    return library("cupy")
+    return installed("cupy")
 
 
 def test_the_kit_passes(cuda):
@@ -140,3 +144,69 @@ def test_a_graph_survives_a_refusal_and_reports_each_replays_fault(torch, bags):
         with pytest.raises(IndexError, match=f"indices has {bad} at position 1"):
             dispatch.synchronize()
         assert pooled.tolist() == [[2, 20], [4, 40]]
+
+
+@pytest.fixture
+def on_cublas(library, monkeypatch):
+    """Lists the products that cuBLAS has taken without refusing."""
+    taken = []
+    for name in ("cublas_gemm", "cublas_gemm_int8"):
+        multiply = getattr(library, name)
+        monkeypatch.setattr(library, name, lambda *call, f=multiply: taken.append(f(*call)))
+    routes.forget_choices()
+    yield taken
+    routes.forget_choices()
+
+
+@pytest.mark.parametrize("columns", [1024, 1021, 1022])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_cublas_runs_a_product_and_a_graph_replays_it(torch, on_cublas, rng, dtype, columns):
+    op, total = ("gemm_int8", torch.int32) if dtype == "int8" else ("gemm", torch.float32)
+    a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in ((511, 1000), (1000, columns)))
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    left, right = (torch.tensor(matrix, device="cuda") for matrix in (a, b))
+    out = torch.zeros(expected.shape, dtype=total, device="cuda")
+    assert dispatch.explain(op, left, right).kernel == f"{op}_cublas"
+    on_cublas.clear()
+    dispatch.call(op, left, right, out=out)
+    assert len(on_cublas) == 1 and (out.cpu().numpy() == expected).all()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        dispatch.call(op, left, right, out=out)
+    left.neg_()
+    graph.replay()
+    assert len(on_cublas) == 2 and (out.cpu().numpy() == -expected).all()
+
+
+def test_pytorch_finds_its_own_cublas_after_ours(cuda, torch):
+    copies = """
+        print(sorted({line.split()[-1] for line in open("/proc/self/maps") if "libcublas" in line}))
+    """
+    ours = """
+        import numpy as np, dispatch
+        square = dispatch.to_device(np.ones((512, 512), np.float32), "cuda")
+        assert dispatch.explain("gemm", square, square).kernel == "gemm_cublas"
+    """
+    theirs = """
+        import torch
+        square = torch.ones((512, 512), device="cuda")
+        assert (torch.nn.functional.linear(square, square, square[0]) == 513).all()
+    """
+    assert run_script(ours + theirs + copies).stdout == run_script(theirs + copies).stdout
+
+
+def test_pytorchs_cache_makes_way(cuda, torch):
+    torch.cuda.empty_cache()
+    values, free = to_device(np.ones(1, np.uint8), cuda), torch.cuda.mem_get_info()[0]
+    torch.empty(free * 2 // 3, dtype=torch.uint8, device="cuda")
+    assert torch.cuda.memory_reserved() > free // 2
+    ops.jagged_to_padded_dense(values, [0, 1], free // 2)
+    assert torch.cuda.memory_reserved() < free // 2
+
+
+def test_a_rank_gets_the_gpu_that_it_has_made_current(cuda, torch):
+    run_script("""
+        import torch, dispatch
+        torch.cuda.set_device(torch.cuda.device_count() - 1)
+        pooled = dispatch.ops.embedding_bag(torch.ones((3, 2), device="cuda"), [[0, 1]])
+        assert torch.from_dlpack(pooled).device.index == torch.cuda.device_count() - 1
+    """)

@@ -1,31 +1,68 @@
 """As much of `make gpu-check` as runs without a GPU."""
 
 import importlib
-import runpy
+import time
 from pathlib import Path
 
 import pytest
 
 import support
 
-SCRIPT = Path(__file__).with_name("gpu_check.py")
+
+@pytest.fixture
+def gpu_check(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    module = importlib.import_module("gpu_check")
+    monkeypatch.setattr(module, "FOLDER", tmp_path)
+    return module
 
 
 @pytest.mark.parametrize(
     ("body", "passes"), [("pass", True), ("assert 0", False), ("pytest.skip('no')", False)]
 )
-def test_a_failed_or_skipped_test_fails_the_check(tmp_path, body, passes):
-    test = runpy.run_path(str(SCRIPT))["test"]
-    test.__globals__["FOLDER"] = tmp_path
+def test_a_failed_or_skipped_test_fails_the_check(gpu_check, tmp_path, body, passes):
     path = tmp_path / "test_two.py"
     path.write_text(f"import pytest\ndef test_one(): pass\ndef test_other(): {body}\n")
-    assert test("sample", path) is passes
+    assert gpu_check.Jobs(tmp_path, 60).test("sample", path) is passes
+
+
+def test_each_step_has_its_own_time_and_runs_after_a_failed_one(
+    gpu_check, tmp_path, monkeypatch, capsys
+):
+    steps = {
+        "hangs": lambda jobs: jobs.run("sleep", "sleep", 100) or jobs.run("late", "true"),
+        "lacks a tool": lambda jobs: jobs.run("tool", tmp_path / "absent"),
+        "breaks": lambda jobs: 1 / 0,
+        "fails in part": lambda jobs: jobs.side_by_side(lambda c: jobs.run(c, c), ["false", "id"]),
+        "works": lambda jobs: jobs.run("true", "true"),
+    }
+    monkeypatch.setattr(gpu_check, "STEPS", steps)
+    monkeypatch.setattr(gpu_check, "STEP_SECONDS", 2)
+    start = time.monotonic()
+    assert not gpu_check.check(tmp_path, steps)
+    assert time.monotonic() - start < 50
+    output = capsys.readouterr().out
+    for words in ("sleep: OUT OF TIME", "late: OUT OF TIME", "tool: NOT RUN", "id: passed"):
+        assert words in output
+    verdicts = [line.split(": ")[1] for line in output.splitlines()[-5:]]
+    assert verdicts == [*["FAILED"] * 4, "passed"]
+
+
+def test_a_plugin_is_built_again_only_after_a_change_or_a_failure(gpu_check, tmp_path, monkeypatch):
+    source = tmp_path / "plugins/cuda/src/op.cu"
+    source.parent.mkdir(parents=True)
+    outcomes, jobs = [True, False, True], gpu_check.Jobs(tmp_path, 60)
+    monkeypatch.setattr(gpu_check, "ROOT", tmp_path)
+    monkeypatch.setattr(gpu_check, "pip_install", lambda *_: outcomes.pop(0))
+    for text, is_built, left in (("a", True, 2), ("a", True, 2), ("b", False, 1), ("b", True, 0)):
+        source.write_text(text)
+        assert (gpu_check.build(jobs, "cuda"), len(outcomes)) == (is_built, left)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_race_runs_on_the_cpu_with_small_shapes(monkeypatch):
     support.optional_module("torch")
-    monkeypatch.syspath_prepend(SCRIPT.parents[3])
+    monkeypatch.syspath_prepend(support.ROOT)
     suite = importlib.import_module("benchmarks.suites.cuda")
     tables = (7, 300, 40)
     small = {

@@ -66,6 +66,19 @@ def test_running_sums_over_one_two_and_three_levels(cuda, rng, count):
     assert (ops.lengths_to_offsets(lengths) == np.r_[0, np.cumsum(lengths, dtype=np.int64)]).all()
 
 
+@pytest.mark.parametrize("elements", [0, 1])
+def test_features_are_permuted_and_sharded_at_any_alignment(cuda, shifted, rng, elements):
+    lengths = rng.integers(0, 4, (5, 300), np.int32)
+    lengths[2], lengths[3, 7] = 0, 2000
+    ids, weights = rng.integers(0, 999, lengths.sum()), rng.random((lengths.sum(), 4), np.float32)
+    for op, *arguments in (
+        ("permute_sparse_features", np.array([3, 2, 2, 0, 3]), lengths, ids, weights),
+        ("block_bucketize", lengths, ids, np.array([1, 50, 7, 333, 2**40]), 3, weights),
+    ):
+        results = dispatch.call(op, *shifted(tuple(arguments), elements))
+        np.testing.assert_equal(to_host(results), dispatch.call(op, *arguments, backend="numpy"))
+
+
 def test_more_features_than_a_launch_takes(cuda):
     features = 28 * 3 + 1
     group = dispatch.TableGroup([np.arange(7, dtype=np.float32)[:, None]], [0] * features)

@@ -79,6 +79,35 @@ def test_a_second_gpu_is_used_without_changing_the_current_one(env):
     run(script, STAND_IN_GPUS=2, **env)
 
 
+@pytest.mark.parametrize(("env", "chosen"), [({}, 2), ({"DISPATCH_CUDA_DEVICE": 1}, 1)])
+def test_a_rank_gets_the_gpu_that_it_has_made_current(env, chosen):
+    script = "    stand_in.set_gpu(2); print(probe.probe().device, stand_in.current_gpu())"
+    assert run(script, STAND_IN_GPUS=3, **env).stdout == f"CPU stand-in {chosen} 2\n"
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_another_librarys_cache_makes_way_when_memory_runs_out(library, is_started):
+    script = f"""
+    import sys, types
+    probe.probe() if {is_started} else native.library.Survey()
+    stand_in.allocate.restype = ctypes.c_void_p
+    cached = [ctypes.c_void_p(stand_in.allocate((1 << 20) - 9000 * {is_started}))]
+    assert cached[0]
+    free = lambda: cached and stand_in.release(cached.pop())
+    pool = types.SimpleNamespace(empty_cache=free, free_all_blocks=free)
+    pool.cuda, pool.get_default_memory_pool = pool, lambda: pool
+    sys.modules[{library!r}] = pool
+    assert probe.probe().available
+    kept = native.library.Buffer(600_000)
+    print("it fits")
+    native.library.Buffer(600_000)
+    """
+    done = run(script, status=1, STAND_IN_MEMORY=1 << 20)
+    assert done.stdout == "it fits\n"
+    assert "MemoryError: CPU stand-in 0 is out of memory" in done.stderr
+
+
 def test_cached_blocks_make_way_when_memory_runs_out():
     script = """
     for size in (600_000, 700_000, 800_000):

@@ -164,6 +164,9 @@ def calls_that_cannot_be_captured_leave_the_capture_whole(cuda, torch):
         "counts an optimizer's steps": lambda: ops.table_batched_update(
             group, ids, offsets, grad, optim.SGD(1)
         ),
+        "permute_sparse_features cannot .* wait for a check": lambda: ops.permute_sparse_features(
+            ids, torch.tensor([[1]] * 4), weight
+        ),
         "has to wait": dispatch.synchronize,
     }
     with torch.capture() as graph:

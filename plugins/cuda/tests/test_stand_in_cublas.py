@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import types
 
 import numpy as np
 import pytest
@@ -20,7 +21,6 @@ def products(library, plugin):
     def forget():
         cublas._load_failure.cache_clear()
         cublas._trial_failure.cache_clear()
-        cublas._refused.clear()
         routes.forget_choices()
 
     def since():
@@ -126,14 +126,50 @@ def test_one_wrong_type_leaves_the_others(cuda, products, eager, rng, monkeypatc
     assert verdict("gemm", *mixed) == "it cannot multiply float32 by float16"
 
 
-def test_a_call_that_it_refuses_runs_on_our_kernel(cuda, products, eager, rng, monkeypatch):
+def test_only_the_shape_that_it_refuses_runs_on_our_kernel(
+    cuda, products, eager, rng, monkeypatch, caplog
+):
     monkeypatch.setenv("STAND_IN_PLANTED", "refuses odd rows")
-    a, b = matrices(rng, "int8", b=(21, 7))
-    assert verdict("gemm_int8", a, b).startswith("chosen")
-    for _ in range(2):
+    odd, even = (matrices(rng, "int8", (rows, 21)) for rows in (9, 10))
+    assert len({dispatch.explain("gemm_int8", *pair).signature for pair in (odd, even)}) == 1
+    products()
+    for (a, b), on_cublas in ((odd, 0), (even, 1), (odd, 0)):
         assert (ops.gemm_int8(a, b, 1, 2) == (a.astype(int) - 1) @ (b.astype(int) - 2)).all()
-    assert products() == 1
-    assert verdict("gemm_int8", a, b) == "cuBLAS refused such a call: CUBLAS_STATUS_NOT_SUPPORTED"
+        assert products() == on_cublas
+    (warning,) = caplog.messages
+    assert "shape (9, 18) (CUBLAS_STATUS_NOT_SUPPORTED)" in warning
+
+
+@pytest.mark.parametrize("columns", [1, 2, 7, 8])
+def test_it_takes_int8_of_any_width(cuda, products, eager, rng, columns):
+    a, b = matrices(rng, "int8", (2, 1, 3, 32), (3, columns, 32))
+    dispatch.explain("gemm_int8", a, b.mT)
+    products()
+    for zero in (0, 5):
+        assert (ops.gemm_int8(a, b.mT, zero, -zero) == (a - np.int32(zero)) @ (b.mT + zero)).all()
+        assert products() == 2
+
+
+def test_its_sums_are_float32(cuda, products, eager):
+    ones = np.ones((1, 3), np.float32)
+    assert ops.gemm(ones, np.float32([[1], [1], [2**24]])) == 2**24
+    assert products() == 2
+
+
+def test_a_loaded_copy_goes_before_the_wheels_and_that_before_the_systems(
+    plugin, library, monkeypatch, tmp_path
+):
+    metadata = tmp_path / "nvidia_cublas-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: nvidia-cublas\nVersion: 1\n")
+    (metadata / "RECORD").write_text("libcublas.so.13,,\nlibcublas.so.99,,\n")
+    for major in (13, 99):
+        (tmp_path / f"libcublas.so.{major}").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    paths = plugin("kernels.cublas")._paths
+    assert paths() == ["libcublas.so.13"]
+    monkeypatch.setattr(library, "Survey", lambda: types.SimpleNamespace(runtime_version=99000))
+    assert paths() == [str(tmp_path / "libcublas.so.99"), "libcublas.so.99"]
 
 
 def test_it_runs_on_the_callers_stream_with_no_wait(cuda, pretend_torch, products, eager, rng):
@@ -222,7 +258,7 @@ def test_a_short_product_keeps_its_tile(cuda, plugin, library, warm, rng, monkey
 def test_a_short_call_that_it_refuses_runs_on_our_kernel(
     cuda, products, eager, warm, is_short, rng, monkeypatch
 ):
-    a, b = matrices(rng, "int8", (2, 3), (3, 7))
+    a, b = matrices(rng, "int8", (3, 3), (3, 7))
     pair = dispatch.to_device((a, b), cuda)
 
     def call():

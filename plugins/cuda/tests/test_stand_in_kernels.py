@@ -1,8 +1,5 @@
 """Which kernel a look-up or a step gets, and that the choice changes no bit."""
 
-import ctypes
-import re
-
 import numpy as np
 import pytest
 
@@ -10,50 +7,8 @@ import dispatch
 from dispatch import Table, TableGroup, ops, optim, to_device, to_host
 from support.pretend_pytorch import Counts
 
-LEAN_TYPES = ("float32", "float16", "bfloat16", "int8", "int4")
-LEAN, SMALL, WITH_OPTIONS = (f"pool_lean<{form}>" for form in ("2, false", "16, false", "2, true"))
+LEAN, SMALL = "pool_lean<2, false>", "pool_lean<16, false>"
 GENERAL, MAXIMUM = "pool_bags<false>", "pool_bags<true>"
-
-
-@pytest.fixture
-def launched(library):
-    """Gives the kernels launched since it last did, without their storage, rule or index type."""
-    take = ctypes.CDLL(library.__file__).take_launched_kernels
-    take.restype = ctypes.c_char_p
-
-    def names(prefix):
-        found = re.findall(rf"\b{prefix}\w*(?:<.*?>)?", take().decode())
-        return {re.sub(r"\(dispatch::\w+\)\d, ((int|long|long int), )?", "", n) for n in found}
-
-    take()
-    return names
-
-
-def bags(rng, rows, lengths, dtype=np.int64):
-    return rng.integers(0, rows, sum(lengths), dtype), np.cumsum([0, *lengths[:-1]])
-
-
-@pytest.mark.parametrize("index", [np.int32, np.int64])
-@pytest.mark.parametrize("dtype", LEAN_TYPES)
-def test_lean_and_general_kernels_agree_in_bits(cuda, launched, shifted, rng, dtype, index):
-    table = Table.from_array(rng.standard_normal((50, 24)), dtype)
-    few, many = bags(rng, 50, [0, 1, 16, 37], index), bags(rng, 50, [0, 1, 2, 5] * 50, index)
-    # Tiny weights make products that underflow to a signed zero.
-    weights = rng.standard_normal(400, np.float32) * rng.choice(np.float32([1, 1e-45]), 400)
-    wild = (rng.integers(-60, 60, 400, index), many[1])
-    for kernel, batch, options in (
-        (SMALL, few, {"mode": "mean"}),
-        (LEAN, many, {}),
-        (LEAN, many, {"mode": "mean", "out_dtype": "bfloat16"}),
-        (WITH_OPTIONS, many, {"per_sample_weights": weights, "padding_idx": int(many[0][2])}),
-        (WITH_OPTIONS, wild, {"bounds": "skip", "mode": "mean"}),
-        (WITH_OPTIONS, wild, {"bounds": "wrap", "out_dtype": "float16"}),
-    ):
-        lean = ops.embedding_bag(table, *batch, **options)
-        assert launched("pool") == {kernel}
-        general = to_host(ops.embedding_bag(shifted(table, 1), *batch, **options))
-        assert launched("pool") == {GENERAL}
-        assert lean.tobytes() == general.tobytes(), options
 
 
 def test_each_feature_of_a_group_gets_its_own_kernel(cuda, launched, rng):

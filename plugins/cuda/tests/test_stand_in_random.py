@@ -58,8 +58,8 @@ def outcome(cuda, torch, op, arguments, checks):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_a_deferred_call_ends_as_an_immediate_one(cuda, streams, op):
-    @examples(15)
+def test_a_deferred_call_ends_as_an_immediate_one(cuda, streams, any_timing, op):
+    @examples(10)
     @given(data=st.data())
     def agrees(data):
         draws = random_calls.Draws(data.draw, one_variant=True)

@@ -8,6 +8,7 @@ import pytest
 
 import dispatch
 from dispatch import to_device, to_host
+from support.pretend_pytorch import Torch
 
 pytestmark = pytest.mark.usefixtures("pooled")
 
@@ -49,6 +50,49 @@ def pending(cuda):
 def test_an_unordered_read_is_stale(cuda, theirs):
     result = pending(cuda)
     assert (theirs.start_reading(result.address, result)() == 0).all()
+
+
+def test_a_blocking_stream_takes_turns_with_the_default_one(cuda, library):
+    other, result = Torch(library), pending(cuda)
+    with other.on(other.new_stream()) as stream:
+        other.call("make_blocking", stream)
+        copy = np.zeros(8, np.float32)
+        other.call("download_on", stream, copy.ctypes.data, result.address, copy.nbytes)
+        other.call("fill_on", stream, result.address, 0, copy.nbytes)
+    assert (to_host(result) == 0).all() and (copy == 3).all()
+
+
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_another_librarys_capture_is_not_spoiled(cuda, library, is_blocking):
+    other, array = Torch(library), to_device(ONES, cuda)
+    dispatch.synchronize()
+    with other.capture() as graph:
+        if is_blocking:
+            other.call("make_blocking", other.stream)
+        for share in (
+            lambda: to_host(lent(array, stream=other.stream)),
+            lambda: array.__dlpack__(stream=other.stream),
+        ):
+            with pytest.raises(dispatch.BackendError, match="being captured|is capturing"):
+                share()
+    assert graph.handle
+
+
+def test_waiting_for_the_default_stream_spoils_no_capture(cuda, pretend_torch):
+    """An interface that names no stream may mean that one, which a blocking capture forbids."""
+    torch, array = pretend_torch, to_device(ONES, cuda)
+    dispatch.synchronize()
+    with torch.capture() as graph:
+        torch.call("make_blocking", torch.stream)
+        with torch.on(torch.new_stream()), pytest.raises(dispatch.BackendError, match="captured"):
+            to_host(lent(array))
+    assert graph.handle
+
+
+def test_eager_work_runs_before_anything_waits(cuda, theirs, monkeypatch):
+    monkeypatch.setenv("STAND_IN_EAGER", "1")
+    result = pending(cuda)
+    assert (theirs.start_reading(result.address, result)() == 3).all()
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,7 @@ def test_running_out_of_memory(device, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.host
 def test_a_driver_that_really_runs_out(device):
     if device.kind != "cpu":
         pytest.skip("only a CPU's memory can be limited from here")

@@ -2,7 +2,7 @@
 
 from dispatch.plugin import Kernel
 
-from . import affine, bags, cublas, gemm, layout, rowwise, training
+from . import affine, bags, cublas, gemm, layout, rowwise, sparse_features, training
 
 
 def all_kernels(multiprocessors: int) -> list[Kernel]:
@@ -14,5 +14,6 @@ def all_kernels(multiprocessors: int) -> list[Kernel]:
         *map(cublas.beside, products),
         *layout.KERNELS,
         *rowwise.KERNELS,
+        *sparse_features.KERNELS,
         *training.KERNELS,
     ]

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import importlib.metadata
+import logging
 import os
 from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import API_1_OPTIONS, BackendError, Kernel, Launch, Product, Runner, Signature
+from dispatch.plugin import (
+    API_1_OPTIONS,
+    BackendError,
+    Kernel,
+    Launch,
+    Product,
+    Runner,
+    Signature,
+    product_of,
+)
 
 from ..arrays import CudaArray
 from ..native import library
@@ -24,22 +36,26 @@ FLOPS_PER_MICROSECOND = {"float32": 5e7, "float16": 5e8, "int8": 5e8}
 # Short sums have a tight bound, which TF32 would miss.
 TRIAL_M, TRIAL_N, TRIAL_K = 24, 40, 32
 
-_refused: dict[Signature, str] = {}
-
 
 def _paths() -> list[str]:
-    """The system's library, which may be one that PyTorch has loaded, and then NVIDIA's wheel's."""
+    """A copy that is loaded already, then NVIDIA's wheel's, then the system's.
+
+    A later `import torch` gets whichever is loaded, and PyTorch was built for the wheel's.
+    """
     if chosen := os.environ.get(SETTING):
         return [chosen]
     major = library.Survey().runtime_version // 1000
     name = f"libcublas.so.{major}"
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(name, os.RTLD_NOLOAD)
+        return [name]
     wheels = (
         wheel
         for project in ("nvidia-cublas", f"nvidia-cublas-cu{major}")
         for wheel in importlib.metadata.distributions(name=project)
     )
     files = (file for wheel in wheels for file in wheel.files or ())
-    return [name, *(str(file.locate()) for file in files if file.name == name)]
+    return [*(str(file.locate()) for file in files if file.name == name), name]
 
 
 @functools.cache
@@ -56,6 +72,7 @@ def _load_failure() -> str | None:
 
 @functools.cache
 def _trial_failure(dtype: str) -> str | None:
+    """It raises BackendError if cuBLAS cannot be tried now, as during a graph's capture."""
     rng, is_int8 = np.random.default_rng(0), dtype == "int8"
     shapes = (TRIAL_M, TRIAL_K), (TRIAL_K, TRIAL_N)
     a, b = (rng.uniform(-127, 127, shape).astype(dtype) for shape in shapes)
@@ -83,11 +100,6 @@ def _dtype(signature: Signature) -> str:
     return "int8" if signature.op == "gemm_int8" else str(signature["a_dtype"])
 
 
-def _failure(signature: Signature) -> str | None:
-    """It raises BackendError if cuBLAS cannot be tried now, as during a graph's capture."""
-    return _trial_failure(_dtype(signature)) or _refused.get(signature)
-
-
 def _refuse(signature: Signature, threads: int) -> str | None:
     dtype = _dtype(signature)
     if os.environ.get(SETTING) == "off":
@@ -97,14 +109,14 @@ def _refuse(signature: Signature, threads: int) -> str | None:
     if not flops(signature):
         return "it takes no empty product"
     try:
-        return _failure(signature)
+        return _trial_failure(dtype)
     except BackendError:
         return None  # The choice outlives a capture, so the trial is left to the kernel.
 
 
 def _is_fit(signature: Signature) -> bool:
     try:
-        return _failure(signature) is None
+        return _trial_failure(_dtype(signature)) is None
     except BackendError:
         return False
 
@@ -133,12 +145,20 @@ def _bind(ours: Kernel, signature: Signature, launch: Launch) -> Runner:
     multiply = getattr(library, f"cublas_{signature.op}")
     describe = functools.partial(product_call, multiply, lambda shapes: (_runs(shapes),))
 
+    # cuBLAS refuses particular shapes, and a signature has only their size classes.
+    refused: set[Product] = set()
+
     def run(*operands: Any, out: CudaArray | None = None) -> Any:
-        if _is_fit(signature):
+        shapes = product_of(signature, *operands[:2])
+        if shapes not in refused and _is_fit(signature):
             try:
                 return run_long(describe, signature, *operands, out=out)
             except library.CublasRefusal as error:
-                _refused[signature] = f"cuBLAS refused such a call: {error}"
+                refused.add(shapes)
+                logging.getLogger("dispatch").warning(
+                    "cuBLAS refused a product of shape %s (%s), so %s runs those",
+                    *(shapes.shape, error, ours.name),
+                )
         return fallback(*operands, out=out)
 
     return run

@@ -10,6 +10,8 @@ namespace {
 
 // Tensor cores multiply int8 only where both operands run along K, in lines of whole such units.
 constexpr int kLineUnit = 16;
+// And only into whole groups of so many columns.
+constexpr int kColumnUnit = 4;
 
 // Matrices that cuBLAS can read, perhaps a copy. `stride` is the step of the slower axis.
 struct Operand {
@@ -39,16 +41,12 @@ int64_t matrices_in(const Matrix& matrix) {
 }
 
 // A row-major `a @ b` is the column-major product of their transposes, in the other order.
-template <class Finish>
-void multiply_runs(Type type, const Operand& a, const Operand& b, const Runs& runs, uint8_t* out,
-                   Finish finish) {
-  for (const auto& [a_first, b_first] : runs.starts) {
-    multiply_with_cublas({type, b.from(b_first, runs.b_step, Order::kDepthByDepth),
-                          a.from(a_first, runs.a_step, Order::kLineByLine), b.lines, a.lines,
-                          a.depth, runs.length, out});
-    finish(a_first, b_first, out);
-    out += 4 * runs.length * a.lines * b.lines;
-  }
+void multiply_run(Type type, const Operand& a, const Operand& b, const Runs& runs, size_t run,
+                  void* out) {
+  const auto [a_first, b_first] = runs.starts[run];
+  multiply_with_cublas({type, b.from(b_first, runs.b_step, Order::kDepthByDepth),
+                        a.from(a_first, runs.a_step, Order::kLineByLine), b.lines, a.lines, a.depth,
+                        runs.length, out});
 }
 
 // [panels, depth, words] to [depth, panels, words], in words of 16 bits.
@@ -94,7 +92,7 @@ DISPATCH_KERNEL(kBlock) add_bias_and_activate(const FinishJob job) {
 
 struct LineJob {
   Matrix matrix;
-  int64_t matrices, words;  // To a line of `out`.
+  int64_t matrices, lines, words;  // The shape of `out`.
   int* out;
 };
 
@@ -103,34 +101,36 @@ DISPATCH_KERNEL(kBlock) lay_along_depth(const __grid_constant__ LineJob job) {
   const Matrix& matrix = job.matrix;
   const bool is_along_depth = matrix.order == Order::kLineByLine;
   const int64_t across = is_along_depth ? job.words / 4 : job.words;
-  const int64_t down = is_along_depth ? matrix.lines : ceil_div(matrix.lines, 4);
+  const int64_t down = is_along_depth ? job.lines : ceil_div(job.lines, 4);
   for (int64_t item = grid_thread(); item < job.matrices * down * across; item += grid_threads()) {
     const int64_t number = item / across / down;
     const int64_t line = item / across % down * (is_along_depth ? 1 : 4);
     const int64_t word = item % across * (is_along_depth ? 4 : 1);
     int words[4];
     Int8Math::fetch(matrix, number * matrix.lines * matrix.depth, line, word, words);
-    int* out = job.out + (number * matrix.lines + line) * job.words + word;
+    int* out = job.out + (number * job.lines + line) * job.words + word;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (is_along_depth) out[i] = words[i];
-      if (!is_along_depth && line + i < matrix.lines) out[i * job.words] = words[i];
+      if (!is_along_depth && line + i < job.lines) out[i * job.words] = words[i];
     }
   }
 }
 
 // Makes it signed, along K, and padded with zeros, unless it is all that already.
-void lay_out(const Matrix& matrix, Operand& operand) {
+void lay_out(const Matrix& matrix, Operand& operand, int64_t lines) {
   const bool is_ready = matrix.array.type == Type::kInt8 && matrix.order == Order::kLineByLine &&
-                        matrix.depth % kLineUnit == 0 && is_aligned(operand.data, kLineUnit);
+                        matrix.lines == lines && matrix.depth % kLineUnit == 0 &&
+                        is_aligned(operand.data, kLineUnit);
   if (is_ready) return;
   operand.order = Order::kLineByLine;
+  operand.lines = lines;
   operand.depth = operand.stride = ceil_div(matrix.depth, kLineUnit) * kLineUnit;
-  const int64_t matrices = matrices_in(matrix), bytes = matrices * matrix.lines * operand.depth;
+  const int64_t matrices = matrices_in(matrix), bytes = matrices * lines * operand.depth;
   operand.copy = std::make_unique<Buffer>(bytes);
   operand.data = operand.copy->data();
   launch(lay_along_depth, grid_for(bytes / kLineUnit),
-         {matrix, matrices, operand.depth / 4, operand.copy->data<int>()});
+         {matrix, matrices, lines, operand.depth / 4, operand.copy->data<int>()});
 }
 
 struct LineSumJob {
@@ -155,7 +155,7 @@ DISPATCH_KERNEL(kBlock) sum_lines(const LineSumJob job) {
 class LineSums {
  public:
   LineSums(const Matrix& matrix, const Operand& operand, bool is_needed)
-      : lines_(matrix.lines),
+      : lines_(operand.lines),
         count_(is_needed ? matrices_in(matrix) * lines_ : 0),
         sums_(count_ * sizeof(int)) {
     launch(sum_lines, grid_for(count_ * kWarp),
@@ -171,9 +171,11 @@ class LineSums {
   Buffer sums_;
 };
 
+// `sums` has `padded_n` columns. If that is `n`, it is `out` itself.
 struct ZeroPointJob {
+  const int* sums;
   int* out;
-  int64_t batches, m, n;
+  int64_t batches, m, n, padded_n;
   const int *row_sums, *column_sums;
   int64_t a_step, b_step;
   Int8Math math;
@@ -183,8 +185,9 @@ DISPATCH_KERNEL(kBlock) subtract_zero_points(const ZeroPointJob job) {
   for (int64_t item = grid_thread(); item < job.batches * job.m * job.n; item += grid_threads()) {
     const int64_t batch = item / job.n / job.m;
     const int64_t row = batch * job.a_step * job.m + item / job.n % job.m;
-    const int64_t column = batch * job.b_step * job.n + item % job.n;
-    job.out[item] = job.math.finish(job.out[item], job.row_sums ? load<int>(job.row_sums, row) : 0,
+    const int64_t column = batch * job.b_step * job.padded_n + item % job.n;
+    const int sum = job.sums[item / job.n * job.padded_n + item % job.n];
+    job.out[item] = job.math.finish(sum, job.row_sums ? load<int>(job.row_sums, row) : 0,
                                     job.column_sums ? load<int>(job.column_sums, column) : 0);
   }
 }
@@ -198,7 +201,10 @@ void cublas_gemm(Product product, const Runs& runs, Array bias, bool relu) {
   const int itemsize = type == Type::kFloat32 ? 4 : 2;
   Operand a(left_of(product), itemsize), b(right_of(product), itemsize);
   if (b.order == Order::kPanels) unpack(b);
-  multiply_runs(type, a, b, runs, product.out.data, [](auto...) {});
+  for (size_t run = 0; run < runs.starts.size(); ++run) {
+    multiply_run(type, a, b, runs, run,
+                 product.out.data + 4 * run * runs.length * a.lines * b.lines);
+  }
   if (!is_given(bias) && !relu) return;
   launch(add_bias_and_activate, grid_for(product.out.size),
          {reinterpret_cast<float*>(product.out.data), product.out.size, product.n,
@@ -208,17 +214,23 @@ void cublas_gemm(Product product, const Runs& runs, Array bias, bool relu) {
 void cublas_gemm_int8(Product product, const Runs& runs, int a_zero_point, int b_zero_point) {
   const Int8Math math = int8_math(product, a_zero_point, b_zero_point);
   Operand a(left_of(product), 1), b(right_of(product), 1);
-  lay_out(left_of(product), a);
-  lay_out(right_of(product), b);
+  lay_out(left_of(product), a, product.m);
+  lay_out(right_of(product), b, ceil_div(product.n, kColumnUnit) * kColumnUnit);
   const LineSums row_sums(left_of(product), a, math.b_zero);
   const LineSums column_sums(right_of(product), b, math.a_zero);
-  const auto finish = [&](int64_t a_first, int64_t b_first, uint8_t* out) {
-    if (!math.a_zero && !math.b_zero) return;
-    launch(subtract_zero_points, grid_for(runs.length * product.m * product.n),
-           {reinterpret_cast<int*>(out), runs.length, product.m, product.n, row_sums.of(a_first),
+  const int64_t rows = runs.length * product.m;
+  const bool is_padded = b.lines != product.n;
+  const Buffer padded(is_padded ? rows * b.lines * sizeof(int) : 0);
+  for (size_t run = 0; run < runs.starts.size(); ++run) {
+    int* const out = reinterpret_cast<int*>(product.out.data) + run * rows * product.n;
+    int* const sums = is_padded ? padded.data<int>() : out;
+    multiply_run(Type::kInt8, a, b, runs, run, sums);
+    if (!is_padded && !math.a_zero && !math.b_zero) continue;
+    const auto [a_first, b_first] = runs.starts[run];
+    launch(subtract_zero_points, grid_for(rows * product.n),
+           {sums, out, runs.length, product.m, product.n, b.lines, row_sums.of(a_first),
             column_sums.of(b_first), runs.a_step, runs.b_step, math});
-  };
-  multiply_runs(Type::kInt8, a, b, runs, product.out.data, finish);
+  }
 }
 
 }  // namespace dispatch

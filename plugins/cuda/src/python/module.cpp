@@ -43,6 +43,7 @@ void define_gpus(py::module_& module) {
       .def_readonly("runtime_version", &Survey::runtime_version)
       .def_readonly("error_name", &Survey::error_name)
       .def_readonly("error", &Survey::error)
+      .def_readonly("current", &Survey::current)
       .def_readonly("gpus", &Survey::gpus);
   module.def("start", &start);
   module.def("is_started", [] { return current_gpu().multiprocessors > 0; });
@@ -65,6 +66,12 @@ struct Drop {
 };
 
 void define_memory(py::module_& module) {
+  static const auto& name = *new std::string(py::str(module.attr("__name__")));
+  empty_other_pools = [] {
+    const py::gil_scoped_acquire gil;
+    py::module_::import((name.substr(0, name.find('.')) + ".memory").c_str())
+        .attr("empty_other_pools")();
+  };
   py::class_<Buffer, std::unique_ptr<Buffer, Drop>>(module, "Buffer", py::module_local())
       .def(py::init([](size_t bytes) {
         const InCall in_call;
@@ -80,6 +87,7 @@ void define_memory(py::module_& module) {
   module.def("copy_on_gpu", on_addresses(copy_on_gpu), OnGpuWithoutGil());
   module.def("write_multiples", &write_multiples, OnGpuWithoutGil());
   module.def("limit_pool", &limit_pool, OnGpuWithoutGil());
+  module.def("pool_limit", &pool_limit);
   module.def("empty_pool", &empty_pool, OnGpuWithoutGil());
   module.def(
       "pool_usage",

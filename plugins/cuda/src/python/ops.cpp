@@ -7,6 +7,7 @@
 #include "ops/layout.h"
 #include "ops/rowwise.h"
 #include "ops/scan.h"
+#include "ops/sparse_features.h"
 #include "ops/training.h"
 #include "python/binding.h"
 #include "runtime/cublas.h"
@@ -77,6 +78,7 @@ void define_ops(py::module_& module) {
       .def_static("per_tensor", &per_tensor)
       .def_static("per_channel", &per_channel);
 #define DEFINE(name) module.def(#name, &name, OnGpuWithoutGil())
+  DEFINE(block_bucketize);
   DEFINE(choose_qparams);
   DEFINE(convert_floats);
   DEFINE(copy_rows);
@@ -90,6 +92,7 @@ void define_ops(py::module_& module) {
   DEFINE(load_cublas);
   DEFINE(per_sample_weights_backward);
   DEFINE(permute_pooled_embeddings);
+  DEFINE(permute_sparse_features);
   DEFINE(put_rows);
   DEFINE(quantize_affine);
   DEFINE(quantize_rowwise);

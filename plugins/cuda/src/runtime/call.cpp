@@ -26,13 +26,22 @@ Lane* lane_of(cudaStream_t stream) {
 
 bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &status), "use the caller's stream");
+  const cudaError_t result = cudaStreamIsCapturing(stream, &status);
+  if (result == cudaErrorStreamCaptureImplicit) {
+    throw CudaError(
+        "the default stream cannot be used while a blocking stream is being captured: " +
+        explain(result));
+  }
+  check(result, "use the caller's stream");
   return status != cudaStreamCaptureStatusNone;
 }
 
 void order(cudaStream_t earlier, cudaStream_t later) {
   if (earlier == later) return;
   Call::current().refuse_capture("it shares an array with another stream");
+  if (is_capturing(earlier) || is_capturing(later)) {
+    throw CudaError("an array cannot be shared with a stream that another library is capturing");
+  }
   Event(earlier, cudaEventDisableTiming).hold_back(later);
 }
 

@@ -16,6 +16,7 @@ Survey survey() {
   int count = 0;
   cudaError_t status = cudaDriverGetVersion(&found.driver_version);
   if (status == cudaSuccess) status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) status = cudaGetDevice(&found.current);
   for (int ordinal = 0; status == cudaSuccess && ordinal < count; ++ordinal) {
     cudaDeviceProp gpu;
     status = cudaGetDeviceProperties(&gpu, ordinal);

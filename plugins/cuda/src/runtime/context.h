@@ -22,6 +22,7 @@ struct Survey {
   int runtime_version = 0;
   std::string error_name, error;
   std::vector<Gpu> gpus;
+  int current = 0;  // The calling thread's GPU, which another library may have chosen.
 };
 
 // Loads the driver, but makes no context.

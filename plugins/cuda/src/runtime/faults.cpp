@@ -43,7 +43,7 @@ bool holds_fault(const FaultRecord& record) {
 
 void start_fault_records() {
   if (deferred_record) return;
-  check(cudaMalloc(reinterpret_cast<void**>(&on_device), sizeof(OnDevice)), "allocate memory");
+  on_device = static_cast<OnDevice*>(allocate_on_gpu(sizeof(OnDevice)));
   fill(on_device, 0, sizeof(OnDevice));
   synchronize();
   deferred_record = clean_record();

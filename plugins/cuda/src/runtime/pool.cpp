@@ -131,13 +131,25 @@ void shrink_to(size_t cached_bytes) {
 std::string mebibytes(size_t bytes) { return std::to_string(((bytes - 1) >> 20) + 1) + " MiB"; }
 
 std::unique_ptr<Block> allocated(size_t bytes) {
+  void* const data = allocate_on_gpu(bytes);
+  Locked hold(pool.lock);
+  pool.usage.in_use += bytes;
+  return std::make_unique<Block>(Block{data, bytes, {}});
+}
+
+}  // namespace
+
+void (*empty_other_pools)() = [] {};
+
+void* allocate_on_gpu(size_t bytes) {
   void* data = nullptr;
-  // The driver might call an absurd size invalid, and emptying the pool for it would be in vain.
+  // The driver might call an absurd size invalid, and emptying a pool for it would be in vain.
   const bool can_fit = bytes <= current_gpu().memory;
   cudaError_t status = can_fit ? cudaMalloc(&data, bytes) : cudaErrorMemoryAllocation;
-  if (can_fit && status == cudaErrorMemoryAllocation && !Call::current().is_captured()) {
+  for (const auto make_room : {empty_pool, empty_other_pools}) {
+    if (!can_fit || status != cudaErrorMemoryAllocation || Call::current().is_captured()) break;
     cudaGetLastError();
-    empty_pool();
+    make_room();
     status = cudaMalloc(&data, bytes);
   }
   if (status == cudaErrorMemoryAllocation) {
@@ -149,12 +161,8 @@ std::unique_ptr<Block> allocated(size_t bytes) {
                       mebibytes(total) + " are free");
   }
   check(status, "allocate memory");
-  Locked hold(pool.lock);
-  pool.usage.in_use += bytes;
-  return std::make_unique<Block>(Block{data, bytes, {}});
+  return data;
 }
-
-}  // namespace
 
 std::shared_ptr<Block> take_block(size_t bytes) {
   const size_t capacity = capacity_for(bytes);
@@ -203,17 +211,18 @@ void limit_pool(size_t cached_bytes) {
   pool.limit = cached_bytes;
 }
 
+size_t pool_limit() {
+  Locked hold(pool.lock);
+  return pool.limit;
+}
+
 bool is_pool_overfull() {
   Locked hold(pool.lock);
   return pool.usage.cached > pool.limit || pool.once_lent.size() > kMostLentBlocks;
 }
 
 void trim_pool() {
-  if (!is_pool_overfull()) return;
-  std::unique_lock<std::mutex> hold(pool.lock);
-  const size_t limit = pool.limit;
-  hold.unlock();
-  shrink_to(limit);
+  if (is_pool_overfull()) shrink_to(pool_limit());
 }
 
 void empty_pool() {

@@ -3,6 +3,7 @@
 #include <cuda_fp16.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "machine.h"
 
@@ -48,12 +49,26 @@ struct Operand {
   bool suits_int8() const { return reinterpret_cast<uintptr_t>(data) % 4 == 0 && leading % 4 == 0; }
 };
 
-bool is_supported(const Operand& a, const Operand& b, const Operand& c, int compute) {
+// In float32 and from the far end, since no order is promised. Tensor cores, which take float16,
+// cut each sum off where others round it.
+template <class Term>
+float float_sum(int depth, bool truncates, Term term) {
+  float sum = 0;
+  while (depth--) {
+    const double exact = sum + term(depth);
+    sum = static_cast<float>(exact);
+    if (truncates && std::isfinite(sum) && std::abs(sum) > std::abs(exact))
+      sum = std::nextafter(sum, 0.0f);
+  }
+  return sum;
+}
+
+bool is_supported(const Operand& a, const Operand& b, const Operand& c, int m, int k, int compute) {
   if (a.type != b.type) return false;
   if (compute == k32I || compute == k32IPedantic) {
-    // Only this pair of transposes is documented for the int8 tensor cores.
-    return a.type == kReal8I && c.type == kReal32I && a.suits_int8() && b.suits_int8() && a.op &&
-           !b.op;
+    // Only these transposes and sizes are documented for the int8 tensor cores.
+    return a.type == kReal8I && c.type == kReal32I && a.suits_int8() && b.suits_int8() &&
+           c.suits_int8() && a.op && !b.op && m % 4 == 0 && k % 4 == 0;
   }
   return (compute == k32F || compute == k32FPedantic) && c.type == kReal32F &&
          (a.type == kReal32F || a.type == kReal16F);
@@ -95,9 +110,9 @@ int cublasGemmStridedBatchedEx(void* handle, int a_op, int b_op, int m, int n, i
       !c.is_valid(m, n)) {
     return kInvalidValue;
   }
-  if (!is_supported(a, b, c, compute) || algorithm != -1) return kNotSupported;
+  if (!is_supported(a, b, c, m, k, compute) || algorithm != -1) return kNotSupported;
   if (is_planted("no float16") && a_type == kReal16F) return kNotSupported;
-  if (is_planted("refuses odd rows") && m % 2) return kNotSupported;
+  if (is_planted("refuses odd rows") && n % 2) return kNotSupported;
   if (batches > 1 && c_stride < int64_t{ldc} * n) stop("cuBLAS's results overlap");
   const auto scalar = [&](const void* value) -> double {
     if (c_type == kReal32I) return *static_cast<const int32_t*>(value);
@@ -112,13 +127,17 @@ int cublasGemmStridedBatchedEx(void* handle, int a_op, int b_op, int m, int n, i
     ++products;
     for (int64_t item = 0; item < int64_t{batches} * n * m; ++item) {
       const int batch = item / m / n, column = item / m % n, row = item % m;
-      double sum = 0;
-      for (int i = 0; i < depth; ++i) {
-        sum += a.read(batch, row, i, is_tf32) * b.read(batch, i, column, is_tf32);
-      }
+      const auto term = [&](int i) {
+        return a.read(batch, row, i, is_tf32) * b.read(batch, i, column, is_tf32);
+      };
       void* place = const_cast<char*>(c.at(batch, row, column));
-      if (c_type == kReal32I) *static_cast<int32_t*>(place) = static_cast<int32_t>(factor * sum);
-      if (c_type == kReal32F) *static_cast<float*>(place) = static_cast<float>(factor * sum);
+      if (c_type == kReal32F) {
+        *static_cast<float*>(place) = factor * float_sum(depth, a_type == kReal16F, term);
+      } else {
+        uint32_t sum = 0;
+        for (int i = 0; i < depth; ++i) sum += static_cast<int32_t>(factor * term(i));
+        *static_cast<uint32_t*>(place) = sum;
+      }
     }
   };
   return enqueue(static_cast<Handle*>(handle)->stream, work) ? kNotInitialized : kSuccess;

@@ -65,6 +65,7 @@ const char* cudaGetErrorName(cudaError_t status) {
     NAME(cudaErrorNoKernelImageForDevice)
     NAME(cudaErrorIllegalAddress)
     NAME(cudaErrorStreamCaptureUnsupported)
+    NAME(cudaErrorStreamCaptureImplicit)
     default:
       return "cudaErrorUnknown";
   }
@@ -93,11 +94,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
-// One multiprocessor makes grids small, so that kernels have to stride.
+// One multiprocessor makes grids small, so that kernels have to stride. An H100 has 132.
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
   const int capability = ordinal ? 90 : setting("STAND_IN_CAPABILITY", 90);
   *properties = {"", size_t(setting("STAND_IN_MEMORY", 8L << 30)), capability / 10, capability % 10,
-                 1};
+                 int(setting("STAND_IN_MULTIPROCESSORS", 1))};
   std::snprintf(properties->name, sizeof properties->name, "CPU stand-in %d", ordinal);
   return cudaSuccess;
 }

@@ -29,11 +29,13 @@ cudaError_t usable();
 // For calls that spoil every capture, unless the thread has relaxed the rules.
 cudaError_t unsafe_call();
 
-// Work runs as late as CUDA allows: when the host or another stream waits for it.
+// Work runs as late as CUDA allows: when the host or another stream waits for it. Under
+// STAND_IN_EAGER=1 it runs as early, so that a fault lands while the host is still in its call.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 bool run_next(cudaStream_t stream);
 void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
+void make_blocking(cudaStream_t stream);
 void destroy_stream(cudaStream_t stream);
 void begin_capture(cudaStream_t stream);
 cudaGraph_t end_capture(cudaStream_t stream);  // Null if it was spoiled.

@@ -24,6 +24,8 @@ int current_gpu() {
   return ordinal;
 }
 
+int set_gpu(int ordinal) { return cudaSetDevice(ordinal); }
+
 // Like PyTorch's allocator: it works during a capture, and is not counted as the plugin's.
 void* allocate(size_t bytes) {
   void* address = nullptr;
@@ -35,12 +37,15 @@ void* allocate(size_t bytes) {
   return address;
 }
 
+int release(void* address) { return cudaFree(address); }
+
 long count(int which) {
   const auto [waits, device_waits, allocations] = stand_in::counts;
   return which == 0 ? waits : which == 1 ? device_waits : allocations;
 }
 
 long run_next(cudaStream_t stream) { return stand_in::run_next(stream); }
+void make_blocking(cudaStream_t stream) { stand_in::make_blocking(stream); }
 void destroy_stream(cudaStream_t stream) { stand_in::destroy_stream(stream); }
 void begin_capture(cudaStream_t stream) { stand_in::begin_capture(stream); }
 cudaGraph_t end_capture(cudaStream_t stream) { return stand_in::end_capture(stream); }

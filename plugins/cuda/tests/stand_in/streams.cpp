@@ -1,5 +1,7 @@
-// Streams, events and graphs. Any number names a stream, and none waits for another unasked, like
-// the non-blocking streams of PyTorch and CuPy. A capture is spoiled by all that spoils a real one.
+// Streams, events and graphs. Any number names a stream, which waits for no other unasked, like
+// PyTorch's. One that is made blocking, like CuPy's by default, takes turns with the legacy stream.
+// A capture is spoiled by all that spoils a real one.
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <map>
@@ -37,6 +39,7 @@ struct Mark {
 auto& queues = *new std::map<cudaStream_t, std::deque<std::function<void()>>>;
 auto& captures = *new std::map<cudaStream_t, cudaGraph_t>;
 auto& destroyed = *new std::set<cudaStream_t>;
+auto& blocking = *new std::set<cudaStream_t>{cudaStreamPerThread};
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 void run_until(cudaStream_t stream, const bool& is_reached) {
@@ -63,6 +66,25 @@ cudaError_t spoil_all() {
   cudaError_t status = usable();
   for (const auto& entry : captures) status = spoil(entry.second);
   return status;
+}
+
+// The capture that any use of this stream would have to wait for.
+cudaGraph_t capture_blocking(cudaStream_t stream) {
+  for (const auto& [captured, graph] : captures) {
+    if (stream == cudaStreamLegacy && blocking.count(captured)) return graph;
+  }
+  return nullptr;
+}
+
+void take_turn(cudaStream_t stream) {
+  const auto follow = [&](cudaStream_t earlier) {
+    if (queues[earlier].empty()) return;
+    const auto is_reached = std::make_shared<bool>(false);
+    queues[earlier].push_back([=] { *is_reached = true; });
+    queues[stream].push_back([=] { run_until(earlier, *is_reached); });
+  };
+  if (blocking.count(stream)) follow(cudaStreamLegacy);
+  if (stream == cudaStreamLegacy) std::for_each(blocking.begin(), blocking.end(), follow);
 }
 
 }  // namespace
@@ -92,10 +114,13 @@ bool stand_in::run_next(cudaStream_t stream) {
 cudaError_t stand_in::enqueue(cudaStream_t stream, std::function<void()> work) {
   const std::lock_guard hold(lock);
   if (const cudaError_t status = usable()) return status;
+  if (const cudaGraph_t graph = capture_blocking(stream)) return spoil(graph);
   if (const cudaGraph_t graph = capture_of(stream)) {
     graph->nodes.push_back(std::move(work));
   } else {
+    take_turn(stream);
     queues[stream].push_back(std::move(work));
+    if (setting("STAND_IN_EAGER", 0)) run_until(stream, false);
   }
   return cudaSuccess;
 }
@@ -112,6 +137,8 @@ cudaError_t stand_in::enqueue_kernel(const cudaLaunchConfig_t& config,
   const cudaError_t status = enqueue(config.stream, [=] { run_grid(config, thread); });
   return is_planted("wait") ? cudaStreamSynchronize(config.stream) : status;
 }
+
+void stand_in::make_blocking(cudaStream_t stream) { blocking.insert(stream); }
 
 void stand_in::destroy_stream(cudaStream_t stream) { destroyed.insert(stream); }
 
@@ -138,6 +165,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
                                      unsigned long long*, cudaGraph_t* graph) {
   const std::lock_guard hold(lock);
+  if (capture_blocking(stream)) return fail(cudaErrorStreamCaptureImplicit);
   *graph = capture_of(stream);
   *status = !*graph                ? cudaStreamCaptureStatusNone
             : (*graph)->is_spoiled ? cudaStreamCaptureStatusInvalidated
@@ -168,7 +196,9 @@ cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::lock_guard hold(lock);
   if (const cudaGraph_t graph = capture_of(stream)) return spoil(graph);
+  if (const cudaGraph_t graph = capture_blocking(stream)) return spoil(graph);
   ++counts.waits;
+  take_turn(stream);
   run_until(stream, false);
   return unsafe_call();
 }
