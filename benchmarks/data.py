@@ -13,16 +13,41 @@ import dispatch
 from dispatch.tables.storage import allocate
 
 DISTINCT_ROWS = 1 << 16
+SWEPT_BYTES, SWEPT_DISTINCT_ROWS = 160_000_000, 2003
 
 
 @functools.lru_cache(maxsize=1)
 def tables(rows: int, dim: int, dtype: str) -> tuple[dispatch.Table, Any]:
     """The same random rows in our storage and in PyTorch's. A large table repeats a block."""
-    values = np.random.default_rng(0).standard_normal((min(rows, DISTINCT_ROWS), dim), np.float32)
-    block = dispatch.Table.from_array(values, dtype)
+    block = _random_table(min(rows, DISTINCT_ROWS), dim, dtype)
     if rows > block.rows:
         block = block.map_arrays(lambda data: repeated(data, rows))
-    return block, torch.from_numpy(block.data).clone()
+    return block, _as_tensor(block.data, dtype).clone()
+
+
+def swept_tables(rows: int, dim: int, dtype: str) -> tuple[dispatch.Table, Any]:
+    """Like `tables`, but each call overwrites the last one's, since new pages take long to get."""
+    block = _random_table(SWEPT_DISTINCT_ROWS, dim, dtype)
+    ours, theirs = (
+        _filled(np.ndarray((rows, block.data.shape[1]), block.data.dtype, memory), block.data)
+        for memory in _swept_memory()
+    )
+    return block.map_arrays(lambda _: ours), _as_tensor(theirs, dtype)
+
+
+@functools.cache
+def _swept_memory() -> tuple[NDArray[Any], NDArray[Any]]:
+    return allocate((SWEPT_BYTES,), np.uint8), torch.empty(SWEPT_BYTES, dtype=torch.uint8).numpy()
+
+
+def _random_table(rows: int, dim: int, dtype: str) -> dispatch.Table:
+    values = np.random.default_rng(0).standard_normal((rows, dim), np.float32)
+    return dispatch.Table.from_array(values, dtype)
+
+
+def _as_tensor(data: NDArray[Any], dtype: str) -> Any:
+    tensor = torch.from_numpy(data)
+    return tensor.view(torch.bfloat16) if dtype == "bfloat16" else tensor
 
 
 def index_batches(
@@ -39,7 +64,10 @@ def index_batches(
 
 
 def repeated(block: NDArray[Any], rows: int) -> NDArray[Any]:
-    data = allocate((rows, block.shape[1]), block.dtype)
-    for start in range(0, rows, len(block)):
-        data[start : start + len(block)] = block[: rows - start]
+    return _filled(allocate((rows, block.shape[1]), block.dtype), block)
+
+
+def _filled(data: NDArray[Any], block: NDArray[Any]) -> NDArray[Any]:
+    for start in range(0, len(data), len(block)):
+        data[start : start + len(block)] = block[: len(data) - start]
     return data

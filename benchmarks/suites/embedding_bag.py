@@ -11,7 +11,7 @@ import torch
 
 import dispatch
 
-from ..data import index_batches, tables
+from ..data import index_batches, swept_tables, tables
 from ..harness import Contest, Row, close
 from ..touch import touch_rows
 
@@ -28,6 +28,9 @@ TARGETS: dict[int, dict[str, dict[int, float]]] = {
     LARGE: {"float32": {}, "float16": {}, "int8": {}, "int4": {64: 1.4}},
 }
 TORCH_MODES = {"sum": 0, "mean": 1, "max": 2}
+TORCH_CODES = {"int8": "byte", "int4": "4bit", "int2": "2bit"}
+# PyTorch returns these types for such a table.
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
 
 
 class Shape(NamedTuple):
@@ -77,10 +80,11 @@ def _with_variants(shape: Shape, targets: Mapping[int, float]) -> Iterator[Row]:
         yield shape._replace(zipf=True).row(1.0)
 
 
-def contest(shape: Shape, threads: int) -> Contest:
-    table, tensor = tables(shape.rows, shape.dim, shape.dtype)
+def contest(shape: Shape, threads: int, swept: bool = False) -> Contest:
+    """A `swept` one is among many, so it has no limits and lasts only until the next is made."""
+    table, tensor = (swept_tables if swept else tables)(shape.rows, shape.dim, shape.dtype)
     count = shape.bags * shape.length
-    batches = index_batches(shape.rows, count, 64 if shape.rows == LARGE else 4, shape.zipf)
+    batches = index_batches(shape.rows, count, 64 if shape.rows > SMALL else 4, shape.zipf)
     offsets = np.arange(0, count + 1, shape.length)
     weights = np.random.default_rng(2).random(count, np.float32) if shape.weighted else None
     if shape.padded:
@@ -92,13 +96,12 @@ def contest(shape: Shape, threads: int) -> Contest:
             _torch(shape, tensor, indices, offsets[:-1], weights) for indices in batches
         ]
     # Cached float32 rows need so little arithmetic that the cache's bandwidth bounds them too.
-    is_streamed = shape.rows == LARGE or (shape.dtype == "float32" and shape.bags > 1)
-    is_memory_bound = is_streamed and threads == 1
+    is_streamed = shape.rows > SMALL or (shape.dtype == "float32" and shape.bags > 1)
+    is_memory_bound = is_streamed and threads == 1 and not swept
     return Contest(
         ours=[_ours(shape, table, indices, offsets[:-1], weights) for indices in batches],
         peers=peers,
-        # PyTorch returns float16 for such a table.
-        agree=_first(close(2e-3 if shape.dtype == "float16" else 3e-7 * shape.length + 1e-6)),
+        agree=_first(close(TOLERANCES.get(shape.dtype, 3e-7 * shape.length + 1e-6))),
         limits=touch_rows([table.data], batches, shape.length, shape.dim)
         if is_memory_bound
         else (),
@@ -122,8 +125,7 @@ def _torch(shape: Shape, table: Any, indices: Any, offsets: Any, weights: Any) -
     closed = len(offsets) > shape.bags
     is_plain = not (closed or shape.weighted or shape.padded or shape.mode != "sum")
     weights = None if weights is None else torch.tensor(weights)
-    if shape.dtype.startswith("int"):
-        width = "byte" if shape.dtype == "int8" else "4bit"
+    if width := TORCH_CODES.get(shape.dtype):
         function = getattr(torch.ops.quantized, f"embedding_bag_{width}_rowwise_offsets").default
         options = [False, 0, False, weights, None, closed]
     else:
@@ -135,4 +137,4 @@ def _torch(shape: Shape, table: Any, indices: Any, offsets: Any, weights: Any) -
 
 def _first(agree: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     """`torch.embedding_bag` returns the pooled rows and what its backward pass needs."""
-    return lambda ours, theirs: agree(ours, theirs[0] if isinstance(theirs, tuple) else theirs)
+    return lambda ours, theirs: agree(ours, theirs[0].float() if type(theirs) is tuple else theirs)
