@@ -11,8 +11,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..runtime.errors import BackendError
 
+STOPS = (KeyboardInterrupt, SystemExit)
 # Another rank's error keeps its kind, so that every rank takes the same `except` branch.
 ERROR_KINDS = (
+    *STOPS,
     IndexError,
     TypeError,
     ValueError,
@@ -39,11 +41,14 @@ def world() -> Any:
 
 @contextlib.contextmanager
 def together(comm: Any) -> Iterator[None]:
-    """Every rank runs the block, which must not communicate. If one raises, all do."""
+    """Every rank runs the block. If one raises, all do, and Ctrl-C on any outranks other errors.
+
+    The block may communicate only where no rank can have left it early.
+    """
     failure: BaseException | None = None
     try:
         yield
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, *STOPS) as error:
         failure = error
     failures = np.zeros(1, np.int32)
     comm.Allreduce(np.array([failure is not None], np.int32), failures)
@@ -51,11 +56,11 @@ def together(comm: Any) -> Iterator[None]:
         return
     kind = next((kind for kind in ERROR_KINDS if isinstance(failure, kind)), RuntimeError)
     reports = comm.allgather(None if failure is None else (kind, str(failure) or repr(failure)))
-    rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)
-    if rank == comm.Get_rank():
-        assert failure is not None
+    failed = [(rank, *report) for rank, report in enumerate(reports) if report]
+    rank, first, message = min(failed, key=lambda report: report[1] not in STOPS)
+    if failure is not None and kind is first:
         raise failure
-    raise kind(f"on rank {rank}: {message}") from failure
+    raise first(f"on rank {rank}: {message}") from failure
 
 
 class Parcels:

@@ -16,6 +16,7 @@ from ..ops.bags.table_batched_embedding_bag import MODES, NAME
 from ..optim import Optimizer
 from ..runtime.calls import call
 from ..runtime.devices import to_device, to_host
+from ..runtime.interrupts import uninterrupted
 from ..runtime.spec import Arguments
 from ..tables.fixed import Fixed
 from ..tables.group import TableGroup, as_group
@@ -103,20 +104,10 @@ class ShardedTableGroup(Fixed):
 
         Every rank must call it, each with its own options. An error on one rank is raised on all.
         """
-        comm, ranks = self.comm, range(self._ranks)
-        with together(comm):
-            options = {"mode": mode, "per_sample_weights": per_sample_weights, "bounds": bounds}
-            arguments = Arguments(indices, offsets, lengths=lengths, out_dtype=out_dtype, **options)
-            request = Request(self._outline, self._by_table, self._ranks, arguments)
-            exchange = Exchange(request)
-        exchange.send_ids(comm, len(self.local.dims) if self.local else 0)
-        with together(comm):
-            for rank, asked in enumerate(exchange.asked):
-                if asked[0].answer_size:
-                    self._answer(*asked, exchange.answers[rank])
-        exchange.answers.send_to(exchange.replies, comm)
-        with together(comm):
-            return request.combined([exchange.replies[rank] for rank in ranks])
+        options = {"mode": mode, "per_sample_weights": per_sample_weights, "bounds": bounds}
+        arguments = Arguments(indices, offsets, lengths=lengths, out_dtype=out_dtype, **options)
+        with together(self.comm):
+            return self._look_up(arguments)
 
     def update(
         self,
@@ -136,10 +127,29 @@ class ShardedTableGroup(Fixed):
         `local`. A list of rates has one for each table of the whole group. Bad input on one rank
         is raised on all, and then nothing has changed on any.
         """
+        options = {"mode": mode, "per_sample_weights": per_sample_weights, "bounds": bounds}
+        with together(self.comm):
+            self._update(Arguments(indices, offsets, lengths=lengths, **options), grad, optimizer)
+
+    # Ctrl-C waits for the end of these two, so that no rank leaves an exchange or misses a step.
+    @uninterrupted
+    def _look_up(self, arguments: Arguments) -> NDArray[Any]:
         comm = self.comm
         with together(comm):
-            options = {"mode": mode, "per_sample_weights": per_sample_weights, "bounds": bounds}
-            arguments = Arguments(indices, offsets, lengths=lengths, **options)
+            request = Request(self._outline, self._by_table, self._ranks, arguments)
+            exchange = Exchange(request)
+        exchange.send_ids(comm, len(self.local.dims) if self.local else 0)
+        with together(comm):
+            for rank, asked in enumerate(exchange.asked):
+                if asked[0].answer_size:
+                    self._answer(*asked, exchange.answers[rank])
+        exchange.answers.send_to(exchange.replies, comm)
+        return request.combined([exchange.replies[rank] for rank in range(self._ranks)])
+
+    @uninterrupted
+    def _update(self, arguments: Arguments, grad: Array, optimizer: Optimizer) -> None:
+        comm = self.comm
+        with together(comm):
             request = Request(self._outline, self._by_table, self._ranks, arguments)
             exchange = Exchange(request)
             request.spread(grad, [exchange.replies[rank] for rank in range(self._ranks)])
@@ -148,8 +158,7 @@ class ShardedTableGroup(Fixed):
         with together(comm):
             held = [shard.table for shard in self.shards if shard.rank == comm.Get_rank()]
             step = LocalStep(self.local, held, len(self._outline.tables), optimizer, exchange)
-        with together(comm):
-            step.run()
+        step.run()
 
     def _answer(
         self, header: Header, modes: Array, lengths: Array, rows: Array, weights: Array, out: Array

@@ -42,13 +42,11 @@ class LocalStep:
         explain(NAME, *given.args, **given.kwargs)  # It checks the call and runs nothing.
 
     def run(self) -> None:
-        try:
-            if self._arguments:
-                call(NAME, *self._arguments.args, **self._arguments.kwargs)
-            else:
-                self._copy.step += 1
-        finally:  # Ctrl-C may come just after the kernel's step.
-            self._optimizer.state, self._optimizer.step = self._copy.state, self._copy.step
+        if self._arguments:
+            call(NAME, *self._arguments.args, **self._arguments.kwargs)
+        else:
+            self._copy.step += 1
+        self._optimizer.state, self._optimizer.step = self._copy.state, self._copy.step
 
 
 def _joined(local: TableGroup, exchange: Exchange, optimizer: Optimizer) -> Arguments:

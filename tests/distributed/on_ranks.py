@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import signal
 import sys
 from pathlib import Path
 
@@ -257,6 +258,30 @@ def an_error_on_one_rank_is_raised_on_all():
     agrees(sharded, group, indices, offsets)
 
 
+def ctrl_c_on_one_rank_stops_all_after_the_same_step():
+    class Interrupted(MPI.Intracomm):
+        def Alltoall(self, *buffers):  # Where a rank spends its time waiting.
+            super().Alltoall(*buffers)
+            if RANK == LAST:
+                signal.raise_signal(signal.SIGINT)
+
+    class InterruptedIds:
+        def __array__(self, *args, **kwargs):
+            signal.raise_signal(signal.SIGINT)
+            return np.array([0])
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    table, sgd = np.zeros((comm.size, 1), np.float32), dispatch.optim.SGD(1)
+    sharded = ShardedTableGroup([table], comm=Interrupted(comm), max_table_bytes=0, mmap=False)
+    with pytest.raises(KeyboardInterrupt):
+        sharded.embedding_bag([0], [0, 1])
+    with pytest.raises(KeyboardInterrupt):
+        sharded.update([RANK], [0, 1], [[1]], sgd)
+    assert (sgd.step, sharded.local.tables[0].data.tolist()) == (1, [[-1]])
+    with pytest.raises(KeyboardInterrupt):  # Even beside an earlier rank's error.
+        sharded.embedding_bag(InterruptedIds() if RANK == LAST else [99], [0, 1])
+
+
 with dispatch.using(backend=CPU_BACKEND if RANK % 2 == 0 else "numpy"):
     results_equal_the_one_process_result()
     training_equals_one_process_on_all_batches()
@@ -267,6 +292,7 @@ with dispatch.using(backend=CPU_BACKEND if RANK % 2 == 0 else "numpy"):
     many_tables_keep_no_files_open()
     too_large_a_count_is_raised_on_all()
     an_error_on_one_rank_is_raised_on_all()
+    ctrl_c_on_one_rank_stops_all_after_the_same_step()
 hashed_ids_mixed_modes_and_narrow_results()
 finished = comm.gather(RANK)
 if RANK == 0:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -21,20 +22,31 @@ def test_on_real_ranks(cpu_backend, tmp_path, ranks):
         tmp_path,
         cpu_backend,
     )
-    done = support.run(*arguments, prefix=support.mpiexec(ranks))
+    paths = os.pathsep.join([str(support.ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    done = support.run(*arguments, prefix=support.mpiexec(ranks), env={"PYTHONPATH": paths})
     assert done.stdout.split() == ["finished", *map(str, range(ranks))]
 
 
-@pytest.mark.parametrize("failure", ["1 / 0", "signal.raise_signal(signal.SIGINT)"])
-def test_the_documented_launch_ends_the_job_when_one_rank_fails(failure):
+@pytest.mark.parametrize(
+    ("failure", "error"),
+    [("1 / 0", "ZeroDivisionError"), ("signal.raise_signal(signal.SIGINT)", "KeyboardInterrupt")],
+)
+def test_the_documented_launch_ends_the_job_when_one_rank_fails(tmp_path, failure, error):
+    # An abort may lose what a rank has printed, so they write to files.
     script = (
-        "import signal, dispatch\n"
+        "import signal, sys, numpy, dispatch\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "sharded = dispatch.distributed.ShardedTableGroup([[[1.0]]])\n"
+        "sharded = dispatch.distributed.ShardedTableGroup([numpy.ones((1, 1), 'f')])\n"
+        "sys.stderr = open(str(sharded.comm.rank), 'w', buffering=1)\n"
+        "print(sharded.embedding_bag([0], [0, 1]), file=sys.stderr)\n"
+        "sharded.comm.Barrier()\n"
         f"{failure} if sharded.comm.rank else sharded.embedding_bag([0], [0, 1])"
     )
     command = [*support.mpiexec(2), sys.executable, "-m", "mpi4py", "-c", script]
-    assert subprocess.run(command, capture_output=True, timeout=120).returncode
+    assert subprocess.run(command, capture_output=True, timeout=120, cwd=tmp_path).returncode
+    waiting, failing = ((tmp_path / rank).read_text().splitlines() for rank in "01")
+    assert waiting == failing[:1] == ["[[1.]]"]
+    assert failing[-1].startswith(error)
 
 
 def test_only_a_table_above_an_even_share_is_cut():
