@@ -67,7 +67,7 @@ def test_gradients_groups_and_updates(backend, form):
 def test_plans_explain_out_and_repeated_calls(cpu_backend, form):
     bags, weights = column(form, IDS, OFFSETS), column(form, WEIGHTS, OFFSETS)
     run = dispatch.plan("embedding_bag", W, bags, per_sample_weights=weights, backend=cpu_backend)
-    out = np.empty((6, 2), np.float32)
+    out = np.full((6, 2), np.nan, np.float32)
     for _ in range(20):
         assert run(W, bags, per_sample_weights=weights, out=out)[:, 0].tolist() == WEIGHTED_SUMS
     assert run(W, column(form, IDS * 0, OFFSETS), per_sample_weights=None)[1, 0] == 2

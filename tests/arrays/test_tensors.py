@@ -106,7 +106,7 @@ def test_calls_work_while_another_thread_imports_a_library(
     cpu_backend, fresh_dispatch, monkeypatch, module
 ):
     monkeypatch.setitem(sys.modules, module, types.ModuleType(module))
-    assert ops.embedding_bag(W, [[1, 3]], out=np.empty((1, 2), np.float32)).tolist() == [[10, 100]]
+    assert ops.embedding_bag(W, [[1, 3]], out=np.zeros((1, 2), np.float32)).tolist() == [[10, 100]]
     assert ops.gemm([[1, 2]], [[3], [4]]).tolist() == [[11]]
 
 

@@ -42,7 +42,7 @@ def ids(**columns):
 
 @pytest.mark.parametrize("form", FRAMES)
 def test_frames(backend, group, form):
-    batch, weights, out = frame(form, FEATURES), frame(form, WEIGHTS), np.empty((2, 5), np.float32)
+    batch, weights, out = frame(form, FEATURES), frame(form, WEIGHTS), np.full((2, 5), np.nan, "f")
     assert look_up(group, batch, out=out).tolist() == SUMS
     run = dispatch.plan("table_batched_embedding_bag", group, batch, per_sample_weights=weights)
     assert run(group, batch, per_sample_weights=weights).tolist() == WEIGHTED_SUMS

@@ -101,7 +101,7 @@ def test_a_race_within_one_backend_does_not_rank_it_against_others(add_plugin):
     ("result", "fault"),
     [
         ("2 * x + (x == 5)", "wrong: the result has 11.0 at [4], not 10.0"),
-        ("np.empty_like(x)", "wrong"),
+        ("np.full_like(x, np.nan)", "wrong: the result has nan at [0]"),
         ("(2 * x).astype('float32')", "wrong: the result has dtype float32"),
         ("1 / 0", "failed: ZeroDivisionError"),
         ("2 * x if len(SEEN) < 4 else 1 / 0", "failed: ZeroDivisionError"),
