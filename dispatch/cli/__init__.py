@@ -38,4 +38,6 @@ def main() -> None:
 
 
 for command in (bench, check, gemm_bench, gemm_tuner, info, profile, quantize, tune):
+    # click would cut the summary at the line's end, and this way wraps it.
+    command.short_help = " ".join((command.help or "").partition("\n\n")[0].split())
     main.add_command(command)

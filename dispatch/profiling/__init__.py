@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ..runtime.small_files import read_bytes
 
 if TYPE_CHECKING:
     from .report import Report
+
+MAX_FILE_BYTES = 1_000_000_000
 
 # The functions import what they need, which `import dispatch` should not pay for.
 
@@ -37,6 +40,6 @@ def loads(text: str | bytes) -> Report:
 def load(path: str | os.PathLike[str]) -> Report:
     """The report in a JSON file."""
     try:
-        return loads(Path(path).expanduser().read_bytes())
+        return loads(read_bytes(os.path.expanduser(path), MAX_FILE_BYTES))
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None

@@ -5,8 +5,12 @@ import functools
 import importlib
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+# In mountinfo: the group at the mount's root, the mount's place, its version and its controllers.
+_CGROUP_MOUNT = re.compile(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$", re.MULTILINE)
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -54,22 +58,31 @@ def cache_bytes(level: int) -> int:
 
 
 def _cgroup_quotas(root: Path) -> Iterator[int]:
+    for folder in _cgroup_folders(root):
+        version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+        limit = _read(folder / "cpu.max").split() or version_1
+        if len(limit) == 2 and all(word.isdecimal() and int(word) for word in limit):
+            yield math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def _cgroup_folders(root: Path) -> Iterator[Path]:
+    """Those of this process's CPU group and of its parents, whose limits bind too."""
+    groups = {}
     for membership in _read(root / "proc/self/cgroup").splitlines():
         controllers, _, group = membership.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        top = root / "sys/fs/cgroup"
-        # Version 1 mounts controllers under their names, in an order of its own.
-        mounts = [m for m in top.glob("*") if "cpu" in m.name.split(",")] if controllers else [top]
-        path = Path(group.lstrip("/"))
-        # A parent's limit binds too, and a container sees its own group at the mount's root.
-        for folder in (mount / part for mount in mounts for part in (path, *path.parents)):
-            if controllers:
-                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
-            else:
-                limit = _read(folder / "cpu.max").split()
-            if len(limit) == 2 and all(word.isdigit() and int(word) for word in limit):
-                yield math.ceil(int(limit[0]) / int(limit[1]))
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = Path(group)
+    for top, place, kind, options in _CGROUP_MOUNT.findall(_read(root / "proc/self/mountinfo")):
+        if kind in groups and (kind == "cgroup2" or "cpu" in options.split(",")):
+            # A container's mount starts at its own group, and not at the top of the hierarchy.
+            is_inside = groups[kind].is_relative_to(top := _unescaped(top))
+            path = groups[kind].relative_to(top) if is_inside else Path()
+            mount = root / _unescaped(place).lstrip("/")
+            yield from (mount / part for part in (path, *path.parents))
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
 
 
 def _read(path: Path) -> str:

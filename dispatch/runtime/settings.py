@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
+import itertools
 import operator
 import os
+import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,9 +15,11 @@ from typing import Any, NamedTuple
 from ..arrays.wording import quoted
 from .cpus import default_threads
 from .errors import ConfigError, suggestion
-from .registry import AUTOMATIC
+from .registry import AUTOMATIC, REFERENCE, installed
+from .small_files import read_text
 
 MAX_THREADS = 1024
+MAX_FILE_BYTES = 1_000_000
 
 
 class Settings(NamedTuple):
@@ -48,7 +52,15 @@ def _name(value: object) -> str:
         raise TypeError("a backend's name")
     if len(value.replace(",", " ").split()) != 1:
         raise ValueError("one backend's name")
-    return value.strip().lower()
+    name = value.strip().lower()
+    if name in (AUTOMATIC, REFERENCE) or name in installed():
+        return name
+    return {_letters(known): known for known in (REFERENCE, *installed())}.get(_letters(name), name)
+
+
+def _letters(name: str) -> str:
+    """The same for "avx512", "AVX-512" and its package, "dispatch-avx512"."""
+    return re.sub(r"^dispatch[-_]|[\W_]", "", name.lower())
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -56,7 +68,20 @@ def _names(value: object) -> tuple[str, ...]:
         value = value.replace(",", " ").replace(";", " ").split()
     if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
         raise TypeError("a list of backends' names")
-    return tuple(_name(name) for name in value)
+    names = tuple(_name(name) for name in value)
+    # One setting may serve machines with different plugins, so an absent one is no error.
+    known = (REFERENCE, *installed()) if names else ()
+    for name, meant in itertools.product(sorted(set(names).difference(known)), known):
+        if _is_slip(_letters(name), _letters(meant)):
+            raise ValueError(f"backends' names (did you mean {meant!r}?)")
+    return names
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether one letter was added, dropped or changed, or some were swapped."""
+    added, dropped = Counter(typed) - Counter(meant), Counter(meant) - Counter(typed)
+    is_related = len(meant) > 3 and (typed[:1] == meant[0] or typed[-1:] == meant[-1])
+    return is_related and added.total() <= 1 and dropped.total() <= 1
 
 
 def _threads(value: Any) -> int:
@@ -170,13 +195,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
     import tomli
 
     try:
-        content = path.read_bytes()
-        # Windows editors and shells write UTF-16, or UTF-8 behind a byte order mark.
-        is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomli.loads(content.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return tomli.loads(read_text(path, MAX_FILE_BYTES))
     except OSError as error:
         raise ConfigError(f"{path}: cannot read the config file: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except (tomli.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None

@@ -6,10 +6,9 @@ import os
 def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
     """A longer file is a ValueError, and no more than `limit` bytes of it are read."""
     with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size <= limit:
-            content = file.read(limit + 1)  # A pipe has no size.
-            if len(content) <= limit:
-                return content
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe.
+        if size <= limit and len(content := file.read(size or limit + 1)) <= limit:
+            return content
     raise ValueError(f"it is larger than the limit of {limit:,} bytes")
 
 

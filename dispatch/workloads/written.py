@@ -14,7 +14,6 @@ from ..tables.formats import QUANTIZED_BITS, ROW_FORMATS
 from .call_schema import COUNTS, IDS, OFFSETS, PERMUTATION, Schema
 from .undeclared import parameter_roles
 
-LONGEST_CALL = 2000
 TABLE_LAYOUTS = {row.layout for row in ROW_FORMATS.values() if row.params}
 ORDERS = ("row-major", "column-major", "strided")
 INDEX_TYPES = ("int16", "int32", "int64", "uint32", "uint64")
@@ -28,8 +27,6 @@ def lists_an_array(line: str) -> bool:
 
 
 def written_call(line: str, spec: OpSpec) -> Schema:
-    if len(line) > LONGEST_CALL:
-        raise ValueError(f"it has {len(line):,} characters, and a call may have {LONGEST_CALL:,}")
     items = [item.rpartition("=") for item in re.split(r"[,;\t](?![^\[]*\])", line)]
     values = [(name.strip(_AROUND), _written_value(text.strip(_AROUND))) for name, _, text in items]
     args = [value for name, value in values if not name]

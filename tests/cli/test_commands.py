@@ -85,3 +85,9 @@ def test_a_bad_config_gets_a_message_and_no_traceback(tmp_path):
     done = support.run_dispatch("info", env={"DISPATCH_CONFIG": tmp_path / "bad.toml"}, status=1)
     assert "bad.toml: not valid TOML" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_help_cuts_no_summary_short():
+    listing = " ".join(invoke("--help").stdout.partition("Commands:")[2].split())
+    for name, command in main.commands.items():
+        assert f"{name} {' '.join(command.help.split()).partition('. ')[0]}" in listing

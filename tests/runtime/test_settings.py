@@ -42,7 +42,7 @@ def test_using_beats_the_environment_which_beats_the_file(config, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_as_windows_saves_them(config, encoding):
     config.write_bytes(("# café\n" + FILE).replace("\n", "\r\n").encode(encoding))
     assert load_settings().threads == 3
@@ -69,7 +69,10 @@ def test_a_relative_cache_folder_is_beside_the_file(config, monkeypatch):
         (b"ops = 3", "ops must hold tables"),
         (b"[ops.embedding_bag]\nthreads = 1", "`backend` alone"),
         (b'[ops.embeding_bag]\nbackend = "numpy"', "did you mean 'embedding_bag'"),
-        (b"# \xe9", "byte 2 is not UTF-8"),
+        (b"\n# \xe9", "line 2 is not UTF-8; save the file as UTF-8"),
+        ("threads = 2".encode("utf-16"), "line 1 is not UTF-8"),
+        pytest.param(b"#" * 1_000_001, "the limit of 1,000,000 bytes", id="too large"),
+        (b'prefer = ["nunpy"]', "did you mean 'numpy'"),
     ],
 )
 def test_a_malformed_file_is_named_with_the_cause(config, content, cause):
@@ -103,37 +106,53 @@ def test_a_bad_thread_count_changes_nothing(config, threads, error):
     assert dispatch.get_num_threads() == 3
 
 
+def test_backends_names_apply_however_they_are_written(add_plugin, monkeypatch):
+    add_plugin("avx1024", "raise SystemExit('a disabled plugin was imported')")
+    monkeypatch.setenv("DISPATCH_DISABLE", "AVX-1024, avx10, absent")
+    assert current_settings().disable == ("avx1024", "avx10", "absent")
+    for name in ("avx_1024", "dispatch-avx1024"):
+        with dispatch.using(prefer=name):
+            assert current_settings().prefer == ("avx1024",)
+    assert dispatch.explain("lengths_to_offsets", [1], backend="Num-Py").backend == "numpy"
+    for slip in ("avx1042", "avx102", "avx1024f", "avz1024"):
+        with pytest.raises(ValueError, match=f"did you mean 'avx1024'.*{slip}"):
+            dispatch.using(disable=[slip]).__enter__()
+
+
+def quota(folder, microseconds):
+    return {f"{folder}/cpu.cfs_quota_us": microseconds, f"{folder}/cpu.cfs_period_us": 100000}
+
+
+V2 = "/ /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw"
+V1 = "{} rw,relatime - cgroup cgroup rw,cpu,cpuacct".format
+
+
 @pytest.mark.parametrize(
-    ("membership", "files", "expected"),
+    ("membership", "mount", "files", "expected"),
     [
-        ("0::/", {"cpu.max": "max 100000"}, 8),
-        ("0::/", {"cpu.max": "250000 100000"}, 3),
-        ("0::/pod/app", {"pod/cpu.max": "200000 100000", "pod/app/cpu.max": "max 100000"}, 2),
-        ("0::/unseen", {"cpu.max": "1600000 100000"}, 8),
-        (
-            "4:cpu,cpuacct:/docker/1",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
-            1,
-        ),
-        (
-            "4:cpuacct,cpu:/",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
-            2,
-        ),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+        ("0::/", V2, {"sys/fs/cgroup/cpu.max": "max 100000"}, 8),
+        ("0::/", V2, {"sys/fs/cgroup/cpu.max": "250000 100000"}, 3),
+        ("0::/pod/app", V2, {"sys/fs/cgroup/pod/cpu.max": "200000 100000"}, 2),
+        ("0::/unseen", V2, {"sys/fs/cgroup/cpu.max": "1600000 100000"}, 8),
+        ("4:cpu,cpuacct:/docker/1", V1("/docker/1 /cg/cpu"), quota("cg/cpu", 50000), 1),
+        ("4:cpu,cpuacct:/docker/1/job", V1("/docker/1 /cg/cpu"), quota("cg/cpu/job", 200000), 2),
+        ("4:cpu,cpuacct:/docker/1", V1("/docker/1 /cg/cpu"), quota("cg/cpu/docker", 200000), 8),
+        ("4:cpuacct,cpu:/job\n3:cpuset:/", V1("/ /cgroup"), quota("cgroup/job", 300000), 3),
+        ("4:cpu:/a b", V1(r"/a\040b /c\040d"), quota("c d", 300000), 3),
+        ("4:cpu:/elsewhere", V1("/docker/1 /cgroup"), quota("cgroup", 400000), 4),
+        ("4:cpu:/", V1("/ /cgroup"), quota("cgroup", -1), 8),
+        ("damaged", "damaged - cgroup", {}, 8),
     ],
 )
 def test_threads_default_to_the_lesser_of_affinity_and_quota(
-    tmp_path, monkeypatch, membership, files, expected
+    tmp_path, monkeypatch, membership, mount, files, expected
 ):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    contents = {
-        "proc/self/cgroup": membership,
-        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
-    }
+    mounts = f"20 1 8:1 / / rw - ext4 /dev/sda rw\n30 20 0:33 {mount}"
+    contents = {"proc/self/cgroup": membership, "proc/self/mountinfo": mounts, **files}
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+        (tmp_path / name).write_text(f"{text}\n")
     assert usable_cpus(tmp_path) == expected
 
 

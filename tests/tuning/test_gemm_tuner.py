@@ -277,13 +277,13 @@ def test_a_winner_that_the_backend_lacks_is_not_installed(result_file, cpu_backe
     [
         b"64,96,16,1\n1024,8,32,16",
         b"\xef\xbb\xbfM;N;K;B\r\n64;96;16;1\r\n;;;\r\n\r\n1024;8;32;16;\r\n",
-        b"Shapes of model 2, gr\xf6\xdfte\n\nm, n, k, b\n 64, 96, 16, 1 \n1024 ,8 ,32 ,16 # last\n",
-        b"6.4E+01 96  16\n1024\t8\t32\t16\r",
-        b'sep=,\nlayer,B,K,N,M\nfc1,1,16,96,64.0\n"fc 2",16,32,8,"1,024"\n',
-        "64\t96\t16\t1\r\n1024\t8\t32\t16\r\n64\t96\t16\t1\r\n".encode("utf-16"),
-        b"64,0;96,0;16,0\n1.024;8;32;16\n",
-        b"| M | N | K | B |\n| 64 | 96 | 16 | 1 |\n| 1,024 | 8 | 32 | 16 |\n",
-        b'M,N,K,B,note\n64,\t96,\t16,\t1,"a;b"\n1024,8,32,16' + b"," * 300_000,
+        b"# Shapes of model 2\n\nm, n, k, b\n 64, 96, 16, 1 \n1024 ,8 ,32 ,16 # last\n",
+        b"6.4E+01 96  16\r1024 8 32 16\r",
+        b'layer,B,K,N,M\nfc1,1,16,96,64.0\n"fc 2",16,32,8,"1024"\n',
+        b"64\t96\t16\t1\r\n1024\t8\t32\t16\r\n64\t96\t16\t1\r\n",
+        b'"M";"N";"K";"B"\n"64";"96";"16";""\n"1024";"8";"32";"16"\n',
+        b"| M | N | K | B |\n| 64 | 96 | 16 | 1 |\n| 1024 | 8 | 32 | 16 |\n",
+        b'M,N,K,B,note\n64,\t96,\t16,\t1,"a;b"\n1024,8,32,16,,,',
     ],
 )
 def test_shapes_as_people_save_them(tmp_path, content):
@@ -296,7 +296,7 @@ def test_shapes_as_people_save_them(tmp_path, content):
     [
         ("1,2,3,4\n\n1,2\n", "line 3: it has 2 values, but needs M,N,K,B"),
         ("x,2,3,4\n1,2,3,4\n", "line 1: M must be a whole number above 0, not 'x'"),
-        ("64x96x32\n1,2,3,4\n", "line 1: it has 1 values"),
+        ("64x96x32\n1,2,3,4\n", "line 1: .*delimiter"),
         ("1,2,3,4\nTotal\n", "line 2"),
         ("1,2,3,4\n#DIV/0!,2,3,4\n", "line 2: M must be"),
         ("1,0,3,4\n", "line 1: N must be"),
@@ -304,16 +304,18 @@ def test_shapes_as_people_save_them(tmp_path, content):
         ("1,2,3.5,4\n", "line 1: K must be"),
         ("1.000;2;3;4\n", "ambiguous"),
         ("1,2,inf,4\n", "line 1: K must be"),
-        ("1,024;8;x\n", "line 1: K must be"),
-        pytest.param("1," * 150_000, "it has 150000 values", id="300 KB of values"),
-        pytest.param("1" + "\t" * 300_000 + "1", "it has 300001 values", id="300 KB of tabs"),
-        pytest.param("1,2," + "x" * 300_000, "line 1: field larger", id="a 300 KB value"),
-        pytest.param("1,2," + "x" * 100_000, "not 'x{39}$", id="a 100 KB value"),
+        ('M,N,K\n"1,024",8,8\n', "line 2: M is '1,024', which is ambiguous"),
+        ("M,N,K\n1,024,8,8\n", "line 2: it has 4 values, but the header has 3"),
+        ("Shapes of model 2\n1,2,3\n", "line 1: .* other text must follow a #"),
+        ("1,2,3\n1;2;3\n", "line 2: it has 1 values"),
+        ("1,2,3\n# gr\udcf6\udcdfte\n", "line 2 is not UTF-8; save the file as UTF-8"),
+        pytest.param("1," * 150_000, "300,000 characters, and the limit is 2,000", id="long"),
+        pytest.param("1,2," + "x" * 1000, "not 'x{39};", id="a long value"),
         ("M,N,K,B\n", "has no line of M,N,K,B"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, content, message):
-    (tmp_path / "shapes.csv").write_text(content)
+    (tmp_path / "shapes.csv").write_text(content, "utf-8", "surrogateescape")
     with pytest.raises(ValueError, match=message):
         read_shapes(tmp_path / "shapes.csv")
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ...arrays.wording import quoted
 from ...runtime.atomic import replacing
-from ...workloads.csv_files import listed
+from ...runtime.small_files import read_bytes
+from ...workloads.csv_files import MAX_FILE_BYTES, listed
 from ...workloads.products import Shape
 from .strategies import IMAGE_FLAG, STRATEGIES, Strategy
 
@@ -81,7 +82,7 @@ def read_results(folder: Path) -> list[Record]:
     records = []
     for path in paths:
         try:
-            records.append(_record(path, json.loads(path.read_bytes())))
+            records.append(_record(path, json.loads(read_bytes(path, MAX_FILE_BYTES))))
         except json.JSONDecodeError as error:
             raise ValueError(f"{path}: not valid JSON: {error}") from None
         except KeyError as error:
