@@ -120,6 +120,17 @@ def test_groups(folder, cpu_backend, data):
 
 @examples(100)
 @given(data=st.data())
+def test_packed_matrices(folder, cpu_backend, data):
+    content = damaged_tensors(data, stored(data, "packed").read_bytes())
+    if packed := read(folder / "packed", content, dispatch.PackedMatrix.load):
+        x = np.ones(packed.shape[0])
+        found = dispatch.call("linear", x, packed, backend=cpu_backend)
+        wanted = dispatch.call("linear", x, packed, backend="numpy")
+        np.testing.assert_allclose(found, wanted, rtol=1e-3)
+
+
+@examples(100)
+@given(data=st.data())
 def test_optimizers(folder, data):
     content = damaged_tensors(data, stored(data, "optimizer").read_bytes())
     if optimizer := read(folder / "optimizer", content, optim.load):

@@ -90,6 +90,7 @@ READERS = {
     "copy": lambda table, group: copy.copy(table).data,
     "pickle": lambda table, group: pickle.loads(pickle.dumps(table, 4)).data,
     "pickled group": lambda table, group: pickle.loads(pickle.dumps(group, 5)).tables[0].data,
+    "linear": lambda table, group: ops.linear(AXES, table).T,
     "search": lambda table, group: ops.top_k(table, AXES, 1, allowed=FIRST_ROW)[0].T,
 }
 

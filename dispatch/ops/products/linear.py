@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable, Iterable
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from ...tables.packed import PackedMatrix, ScaledMatrix
 from ...tables.table import Table, as_table
 from ..definition import Examples, core_op, keyed_by
 from ..error_bounds import RELATIVE_BOUND, sum_bound
+from ..table_options import TABLE_OPTIONS
 from .activations import ACTIVATIONS, STEEPEST
 from .matrices import Shape, blocks
 
@@ -149,6 +151,11 @@ def _packed_type(weight: PackedMatrix) -> str:
     return name
 
 
+def _row_options(signature: Signature) -> Iterable[Hashable]:
+    of_table = TABLE_OPTIONS["rows"].values
+    return of_table(signature) if of_table and signature["layout"] != PACKED else ()
+
+
 def _outputs(weight: Weight) -> int:
     return weight.shape[1] if isinstance(weight, PackedMatrix) else weight.rows
 
@@ -196,9 +203,8 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=LinearOperands,
     options={
-        "dtype": Option("float32"),
-        "layout": Option("plain"),
-        "direct": Option(True),
+        **TABLE_OPTIONS,
+        "rows": Option(None, values=_row_options),
         "bias": Option(False),
         "activation": Option(None),
     },

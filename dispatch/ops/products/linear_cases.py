@@ -57,7 +57,7 @@ def _known_cases() -> Iterator[Case]:
     yield Case("known", Arguments(x, w), result=[[19, 22, 2], [-13, -14, -4]])
     fused = Arguments(x, pack(w.T), [1, 15, -1], activation="relu")
     yield Case("known, bias before ReLU", fused, result=[[20, 37, 1], [0, 1, 0]])
-    yield Case("lists", Arguments([1, 2], [[3, 4.5]]), result=[12])
+    yield Case("a list", Arguments([1, 2], w), result=[19, 22, 2])
     # 257 and 259 are ties, which go to the even neighbour.
     halves = Arguments([[257, 0], [0, 259]], pack([[257], [1]], "bfloat16"))
     yield Case("known, bfloat16", halves, result=[[65536], [260]])

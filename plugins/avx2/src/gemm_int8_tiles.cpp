@@ -51,12 +51,13 @@ struct WideningLanes : IntegerLanes {
   }
 };
 
+// Read from memory, since the largest tiles leave no register for them.
+constexpr __v16hi kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
 // Two products of at most 255 * 64, or 127 * 128, fit the int16 that vpmaddubsw gives.
 struct SevenBitLanes : IntegerLanes {
   static constexpr int kPhases = 1;
   static constexpr Factors kFactors = Factors::kBySevenBits;
-  // Read from memory, since the largest tile leaves no register for them.
-  static constexpr __v16hi kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 
   static DISPATCH_INLINE Sum columns(const uint8_t* b, int) { return load(b); }
   static DISPATCH_INLINE Sum multiply_add(Sum factor, Sum columns, Sum sum) {
@@ -77,9 +78,39 @@ struct SevenBitLanes : IntegerLanes {
   }
 };
 
+// In a matrix with scales, a lane's products over two groups fit int16. So they are added before
+// they are widened, which takes three multiplications in place of four.
+struct RunLanes : IntegerLanes {
+  static constexpr bool kTakesPairs = false;
+  static constexpr int kPhases = 1;
+  static constexpr Factors kFactors = Factors::kByRuns;
+
+  struct Groups {
+    Sum first, second;
+  };
+
+  static DISPATCH_INLINE Groups factor(const uint8_t* a, int) {
+    return {IntegerLanes::factor(a, 0), IntegerLanes::factor(a, 1)};
+  }
+  static DISPATCH_INLINE Groups columns(const uint8_t* b, int) {
+    return {load(b), load(b + kPanelColumns * kInt8Group)};
+  }
+  static DISPATCH_INLINE Sum multiply_add(Groups factor, Groups columns, Sum sum) {
+    Sum runs, later;
+    __asm__(
+        "vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"
+        "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+        : "+x"(sum), "=&x"(runs), "=&x"(later)
+        : "x"(factor.first), "x"(factor.second), "x"(columns.first), "x"(columns.second),
+          "m"(kOnes));
+    return sum;
+  }
+};
+
 }  // namespace
 
 const TileSet& int8_tiles(bool) { return kTileSet<WideningLanes>; }
 const TileSet& seven_bit_tiles() { return kTileSet<SevenBitLanes>; }
+const TileSet& tiles_by_runs() { return kTileSet<RunLanes>; }
 
 }  // namespace dispatch::gemm

@@ -15,6 +15,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "runtime/basics.h"
 
@@ -76,6 +77,21 @@ void store_masked(void* target, uint32_t mask, Vector a) {
 inline __m512i multiply_wrapping(__m512i a, __m512i b) {
   using Unsigned = uint32_t __attribute__((vector_size(64)));
   return reinterpret_cast<__m512i>(reinterpret_cast<Unsigned>(a) * reinterpret_cast<Unsigned>(b));
+}
+
+// vdpbf16ps: the high halves' product and then the low halves', with every subnormal taken for
+// zero.
+inline __m512 add_bfloat16_products(__m512 sums, __m512 a, __m512 b) {
+  const auto flushed = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? 0 * x : x; };
+  auto lanes = read<std::array<float, 16>>(&sums);
+  const auto left = read<std::array<uint16_t, 32>>(&a), right = read<std::array<uint16_t, 32>>(&b);
+  for (int at = 31; at >= 0; --at) {
+    const uint32_t bits[] = {uint32_t{left[at]} << 16, uint32_t{right[at]} << 16};
+    float& sum = lanes[at / 2];
+    sum =
+        flushed(std::fma(flushed(read<float>(bits)), flushed(read<float>(bits + 1)), flushed(sum)));
+  }
+  return read<__m512>(&lanes);
 }
 
 }  // namespace dispatch::portable

@@ -17,3 +17,4 @@ def test_the_probe_agrees_with_linux_or_owns_up_to_being_portable():
     else:
         assert {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= {*features} & {*flags}
         assert ("vnni" in features) == ("avx512_vnni" in flags)
+        assert ("bf16" in features) == ("avx512_bf16" in flags)

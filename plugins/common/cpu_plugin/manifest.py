@@ -19,6 +19,7 @@ MOST_ROWS: dict[str, dict[int, int]] = {
 BLOCK_BYTES: int = _products["block_bytes"]
 # The probe's feature that gives `gemm_int8` its faster tiles.
 DOT_PRODUCT: str | None = _products.get("dot_product")
+BFLOAT16_DOT_PRODUCT: str | None = _products.get("bfloat16_dot_product")
 HAS_SEVEN_BIT_TILES = bool(_products.get("seven_bits"))
 RATES: dict[str, float] = _manifest["rates"]
 

@@ -7,7 +7,11 @@ import support
 
 pytestmark = pytest.mark.skipif(support.MACHINE != "aarch64", reason="`make test-neon` runs these")
 
-EMULATED_FEATURES = {"cortex-a53": ["neon"], "neoverse-n1": ["neon", "dotprod"]}
+EMULATED_FEATURES = {
+    "cortex-a53": ["neon"],
+    "neoverse-n1": ["neon", "dotprod"],
+    "max": ["neon", "dotprod", "bf16"],
+}
 
 
 def test_the_probe_reports_what_the_cpu_has(cpu_backend):

@@ -9,7 +9,9 @@ namespace dispatch::x86 {
 
 // All zero for a leaf that the CPU does not have.
 struct Leaf {
-  explicit Leaf(unsigned number) { __get_cpuid_count(number, 0, &eax, &ebx, &ecx, &edx); }
+  explicit Leaf(unsigned number, unsigned part = 0) {
+    __get_cpuid_count(number, part, &eax, &ebx, &ecx, &edx);
+  }
 
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 };

@@ -65,7 +65,15 @@ void Arithmetic::multiply_block(const Block& block, const Blocking& blocking) co
   each_strip({0, block.rows.count}, blocking.m0, [&](Span strip) {
     multiply_strip(block.tiles.from_row(strip.first), *tiles, blocking.n0, strip.count,
                    block.columns.count);
+    if (block.ends_sums) finish_strip(block, strip);
   });
+}
+
+void Arithmetic::finish_strip(const Block& block, Span strip) const {
+  if (block.tiles.relu) return;
+  const Tiles& all = block.tiles;
+  activate(activation, all.c + strip.first * all.c_stride, all.c_stride, strip.count,
+           block.columns.count);
 }
 
 namespace {
@@ -94,9 +102,10 @@ class Task {
                             ceil_div(depth.count, arithmetic_.group),
                             right.column_terms,
                             depth.first > 0,
-                            arithmetic_.relu && depth.end() == k_};
-          arithmetic_.multiply_block({matrices, rows, {column, right.columns}, tiles, right.spare},
-                                     blocking_);
+                            arithmetic_.activation == Activation::kRelu && depth.end() == k_};
+          arithmetic_.multiply_block(
+              {matrices, rows, {column, right.columns}, tiles, right.spare, depth.end() == k_},
+              blocking_);
           column += right.columns;
         }
         depth_done = depth.end();
@@ -179,7 +188,13 @@ void multiply(const Product& product, const Blocking& blocking, const Arithmetic
   if (m == 0 || n == 0 || batches == 0) return;
   // Reading `b` takes about as long as multiplying three rows by it.
   const double products = (m + 3.0) * (n + 1.0 * kVectorColumns) * (k + 4.0);
-  const Schedule schedule(blocking.threads, batches * (20 + products / 48));
+  const Schedule schedule(blocking.threads, batches * (20 + products / (48 * arithmetic.speed)));
+  if (schedule.threads() == 1) {  // A small product has no time for the divisions below.
+    return schedule.run_alone([&] {
+      Task task(product, blocking, arithmetic);
+      for (int64_t at = 0; at < batches; ++at) task.run(product.matrices(at), {0, m}, {0, n});
+    });
+  }
   // Shallow blocks read `b` along its rows, which narrow parts would cut short.
   const int64_t each = blocking.kc <= kShallow ? 1 : kTasksPerThread;
   const int64_t tasks = std::min(schedule.tasks(), each * schedule.threads());

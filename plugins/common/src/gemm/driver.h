@@ -1,6 +1,7 @@
 // The blocked, threaded loops around the microkernels, for every type and strategy.
 #pragma once
 
+#include "gemm/activation.h"
 #include "gemm/product.h"
 
 namespace dispatch::gemm {
@@ -51,6 +52,7 @@ struct Block {
   Span rows, columns;
   Tiles tiles;
   uint8_t* spare;
+  bool ends_sums;
 };
 
 // What differs between the types of product. Several threads use one at once.
@@ -60,10 +62,13 @@ class Arithmetic {
   virtual RightBlock right(const Matrices& of, Span depth, Span columns,
                            Scratch& scratch) const = 0;
   virtual void multiply_block(const Block& block, const Blocking& blocking) const;
+  // What the microkernels leave to do, once some of a block's rows have their whole sums.
+  virtual void finish_strip(const Block& block, Span strip) const;
 
   const TileSet* tiles;
-  int64_t group;  // Values of K in one step.
-  bool relu = false;
+  int64_t group;     // Values of K in one step.
+  double speed = 1;  // Over that of float32.
+  Activation activation = Activation::kNone;
   bool copies_left, copies_right;
 
  protected:

@@ -16,7 +16,8 @@ DISPATCH_INLINE int64_t vector_offset(int64_t vector, int64_t panel) {
 }
 
 template <class Lanes>
-constexpr int kFactorBytes = Lanes::kFactors == Factors::kWidened ? 8 : 4;
+constexpr int kFactorBytes =
+    Lanes::kFactors == Factors::kWidened || Lanes::kFactors == Factors::kByRuns ? 8 : 4;
 
 template <class Lanes, int Rows, int Vectors>
 class TileSums {
@@ -38,7 +39,10 @@ class TileSums {
                              DISPATCH_LAMBDA { return b + vector_offset<Lanes>(vector, panel); };
     if constexpr (Rows > 1) {
       unroll<ceil_div(Vectors, kPanelVectors)>([&](int index) DISPATCH_LAMBDA {
-        prefetch(reinterpret_cast<uintptr_t>(address(index * kPanelVectors)) + kPrefetchBytes);
+        const auto ahead =
+            reinterpret_cast<uintptr_t>(address(index * kPanelVectors)) + kPrefetchBytes;
+        prefetch(ahead);
+        if (Lanes::kFactors == Factors::kByRuns) prefetch(ahead + kCacheLine);
       });
     }
     unroll<Lanes::kPhases>([&](auto phase) DISPATCH_LAMBDA {
@@ -144,7 +148,9 @@ void multiply_tiles(const Tiles& tiles) {
 template <class Lanes, int Width, int Rows>
 constexpr Microkernel microkernel() {
   constexpr int kMostRows = (Lanes::kIsFloat ? kFloatProductRows : kInt8ProductRows)[Width];
-  if constexpr (Rows <= kMostRows) return multiply_tiles<Lanes, Rows, 1 << Width>;
+  // A step by runs holds twice the factors and columns.
+  constexpr bool kFits = Lanes::kFactors != Factors::kByRuns || (Rows << Width) <= 8;
+  if constexpr (Rows <= kMostRows && kFits) return multiply_tiles<Lanes, Rows, 1 << Width>;
   return nullptr;
 }
 

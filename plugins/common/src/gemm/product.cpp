@@ -58,7 +58,9 @@ Product::Product(Call& call, const Layout& layout, Dtype result, const Array* a_
   k = left.columns;
   Array b{};
   if (layout.packed) {
-    read_packed(call["b"], result == Dtype::kInt32 ? kInt8Group : 1);
+    n = call["b"].member(kShape)[1].integer();
+    first_.b = packed_panels(call["b"].member(kData).array(), n, k,
+                             result == Dtype::kInt32 ? kInt8Group : 1);
     b.ndim = 2;
   } else {
     b = call["b"].array();
@@ -118,13 +120,12 @@ Matrices Product::matrices(int64_t position) const {
   return found;
 }
 
-void Product::read_packed(Value packed, int64_t group) {
-  const Array data = packed.member(kData).array();
-  n = packed.member(kShape)[1].integer();
+Matrix packed_panels(const Array& data, int64_t n, int64_t k, int64_t group) {
+  require(data.itemsize * group == 4 || (group == 1 && data.itemsize == 2), "the panels' type");
   const int64_t steps = ceil_div(k, group), step = kPanelColumns * group;
   require(n >= 0 && data.contiguous && data.size() == ceil_div(n, kPanelColumns) * steps * step,
           "panels that match the matrix's shape");
-  first_.b = {data.data, step * data.itemsize, steps * step * data.itemsize, data.itemsize};
+  return {data.data, step * data.itemsize, steps * step * data.itemsize, data.itemsize};
 }
 
 // Products that share `b`, and whose rows are evenly spaced, are one taller product.

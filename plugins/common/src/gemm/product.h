@@ -39,8 +39,13 @@ struct Layout {
   bool packed;
 };
 
+// The `data` of a PackedMatrix, with `group` values of K to a step.
+Matrix packed_panels(const Array& data, int64_t n, int64_t k, int64_t group);
+
 class Product {
  public:
+  Product(const Matrices& only, int64_t m, int64_t n, int64_t k)
+      : m(m), n(n), k(k), first_(only), axis_count_(0) {}
   // Reads the first two operands and makes the result.
   Product(Call& call, const Layout& layout, Dtype result, const Array* a_zeros = nullptr,
           const Array* b_zeros = nullptr);
@@ -56,7 +61,6 @@ class Product {
   };
   static constexpr int kMaxAxes = 64;
 
-  void read_packed(Value packed, int64_t group);
   void fold_batch_into_rows();
 
   Matrices first_;

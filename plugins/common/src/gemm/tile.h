@@ -10,7 +10,9 @@ namespace dispatch::gemm {
 constexpr int kVectorColumns = kLanes;
 constexpr int kPanelColumns = 16;
 constexpr int kPanelVectors = kPanelColumns / kVectorColumns;
-constexpr int kInt8Group = 4;
+constexpr int kInt8Group = 4, kBfloat16Group = 2;
+// A matrix with scales has an even number of steps.
+constexpr int kScaledGroup = 2 * kInt8Group;
 // Every sum is a float32 or an int32.
 constexpr int kSumBytes = 4;
 
@@ -51,12 +53,15 @@ struct Tiles {
 
 using Microkernel = void (*)(const Tiles&);
 
-// How an integer microkernel wants the codes of `a`.
+// How a microkernel wants the values of `a`.
 enum class Factors {
   kAsGiven,  // Floats, or codes as uint8.
   kSigned,   // Codes as int8.
-  kWidened,  // Codes less their zero point, as int16. A group of four is in the order 0, 2, 1, 3.
+  // Codes less their zero point, as int16, with a group of four in the order 0, 2, 1, 3. Or
+  // bfloat16 as float32.
+  kWidened,
   kBySevenBits,  // Codes as uint8. Exact only if all are below 128, or all of `b` are -64 to 64.
+  kByRuns,       // Codes as uint8, eight to a step. Exact only for a matrix with scales.
 };
 
 struct TileSet {
@@ -79,9 +84,13 @@ struct TileSet {
 
 const TileSet& float32_tiles();
 const TileSet& float16_tiles();
-// The ISA defines this one. `has_dot_product` is whether the probe found the manifest's feature.
+const TileSet& bfloat16_tiles();
+// An ISA whose manifest has `bfloat16_dot_product` defines this one.
+const TileSet& bfloat16_dot_tiles();
+// Every ISA defines this one. `has_dot_product` is whether the probe found the manifest's feature.
 const TileSet& int8_tiles(bool has_dot_product);
-// And this one if its manifest has `seven_bits`.
+// And these if its manifest has `seven_bits`.
 const TileSet& seven_bit_tiles();
+const TileSet& tiles_by_runs();
 
 }  // namespace dispatch::gemm
