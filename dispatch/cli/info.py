@@ -1,17 +1,57 @@
 """`dispatch info`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
+from rich.filesize import decimal
 
 from .. import diagnostics
-from .output import json_option, print_json, print_table
+from .file_facts import Facts, describe
+from .output import UserPath, json_option, print_json, print_table
 
 
 @click.command()
+@click.argument("file", required=False, type=UserPath(exists=True))
 @json_option
-def info(as_json: bool) -> None:
-    """Show the backends, and which kernel each op gets."""
+def info(file: Path | None, as_json: bool) -> None:
+    """Show the backends and which kernel each op gets, or describe a FILE.
+
+    FILE is any that dispatch loads, or a model's folder.
+    """
+    if file is None:
+        _show_backends(as_json)
+    elif as_json:
+        print_json({"files": describe(file)})
+    else:
+        for number, facts in enumerate(describe(file)):
+            click.echo("\n" * bool(number), nl=False)
+            _show_file(facts)
+
+
+def _show_file(facts: Facts) -> None:
+    path, kind, size = (facts.pop(key) for key in ("path", "kind", "bytes"))
+    click.echo(f"{_shown(path)}: {kind}, {decimal(size)}")
+    for key, value in facts.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            click.echo()
+            headers = (column.capitalize() for column in value[0])
+            print_table(headers, (map(_shown, row.values()) for row in value))
+        else:
+            click.echo(f"{key.replace('_', ' ').capitalize()}: {_shown(value)}")
+
+
+def _shown(value: object) -> str:
+    """A file's text must not reach the terminal as control codes."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, dict):
+        return ", ".join(f"{_shown(key)}={_shown(item)}" for key, item in value.items())
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def _show_backends(as_json: bool) -> None:
     report = diagnostics.info()
     if as_json:
         print_json(report)

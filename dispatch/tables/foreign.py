@@ -87,8 +87,9 @@ def foreign_matrix(saved: Saved, name: str, scales: Scales) -> Parts:
     if not scales and code in PLAIN_CODES:
         return PLAIN_CODES[code], dim, data, None
     row = PLAIN_CODES.get(code) or _float8_format(FLOAT8_TYPES[code])
-    scale_bias = np.zeros((len(data), 2), np.float32)
-    scale_bias[:, 0] = _row_scales(saved, name, scales) if scales else 1
+    factors = _row_scales(saved, name, scales) if scales else np.ones(1)
+    pairs = np.column_stack([factors, np.zeros_like(factors)]).astype(np.float32)
+    scale_bias = np.broadcast_to(pairs, (len(data), 2))
     return dataclasses.replace(row, layout="split", params="float32"), dim, data, scale_bias
 
 
