@@ -139,8 +139,8 @@ def _refuse_first_null(
     is_null: Sequence[bool] | NDArray[Any], shape: tuple[int, ...], within: tuple[int, ...]
 ) -> None:
     for position in np.flatnonzero(is_null):
-        row, *inner = np.unravel_index(position, shape)
-        place = [int(index) for index in (row, *within, *inner)]
+        row, *inner = map(int, np.unravel_index(position, shape))
+        place = [row, *within, *inner]
         raise ValueError(f"it has a null at position {place if len(place) > 1 else place[0]}")
 
 

@@ -56,7 +56,7 @@ def together(comm: Any) -> Iterator[None]:
         return
     kind = next((kind for kind in ERROR_KINDS if isinstance(failure, kind)), RuntimeError)
     reports = comm.allgather(None if failure is None else (kind, str(failure) or repr(failure)))
-    failed = [(rank, *report) for rank, report in enumerate(reports) if report]
+    failed: list[Any] = [(rank, *report) for rank, report in enumerate(reports) if report]
     rank, first, message = min(failed, key=lambda report: report[1] not in STOPS)
     if failure is not None and kind is first:
         raise failure
