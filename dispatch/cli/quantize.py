@@ -10,6 +10,7 @@ from rich.progress import Progress
 
 from ..tables.checkpoints import INDEX_SUFFIX, checkpoint_files, opened_table
 from ..tables.conversion import convert, tables_in
+from ..tables.encoding import METHODS, as_method
 from ..tables.formats import PACKED_LAYOUTS, TABLE_TYPES, row_format
 from .output import UserPath, console, json_option, output_file, print_json
 
@@ -19,6 +20,7 @@ from .output import UserPath, console, json_option, output_file, print_json
 @click.argument("target", metavar="OUT", type=output_file)
 @click.option("--dtype", type=click.Choice(TABLE_TYPES), default="int8", show_default=True)
 @click.option("--layout", type=click.Choice(PACKED_LAYOUTS), help="For integers; by default fused.")
+@click.option("--method", type=click.Choice(METHODS), help="For integers; below 8 bits, fit.")
 @click.option("--tensor", metavar="NAME", help="Which tensor of IN, if it has several matrices.")
 @click.option("--scales", metavar="NAME", help="The tensor that scales its rows, or 'none'.")
 @json_option
@@ -27,6 +29,7 @@ def quantize(
     target: Path,
     dtype: str,
     layout: str | None,
+    method: str | None,
     tensor: str | None,
     scales: str | None,
     as_json: bool,
@@ -38,6 +41,7 @@ def quantize(
     """
     try:
         row = row_format(dtype, layout)
+        as_method(method, row)
         with opened_table(source, tensor) as (saved, tensor):
             tables = tables_in(saved, tensor, False if scales == "none" else scales)
         read = (source, *source.glob(f"*{INDEX_SUFFIX}"), *checkpoint_files(source)[0])
@@ -48,7 +52,7 @@ def quantize(
             console=console(stderr=True), disable=as_json and not sys.stderr.isatty()
         ) as progress:
             advance = functools.partial(progress.advance, progress.add_task(dtype, total=rows))
-            errors = convert(saved, tables, target, row, advance)
+            errors = convert(saved, tables, target, row, method, advance)
     except (ValueError, OSError, MemoryError) as error:
         raise click.ClickException(f"{error}; nothing was written") from None
     size, source_size = target.stat().st_size, sum(table.nbytes for table in tables.values())

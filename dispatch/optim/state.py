@@ -10,10 +10,11 @@ import numpy as np
 
 from ..arrays.device_api import DeviceArray
 from ..arrays.holders import HOST, Array, device_of
-from ..arrays.overlap import WrittenArrays, sharing_pair
+from ..arrays.overlap import WrittenArrays
 from ..arrays.reading import as_array
 from ..arrays.transfers import download
 from ..runtime.devices import to_device
+from ..tables.aliases import aliased_pair
 from ..tables.group import TableGroup
 from ..tables.storage import own_copy
 
@@ -35,7 +36,7 @@ class ReadyState:
         # A tensor is viewed anew at each step, since its memory may move.
         self._lasts = all(map(operator.is_, flat, itertools.chain(*self.kept)))
         self._group = weakref.ref(group)
-        if flat and (pair := sharing_pair([*flat, *(t.data for t in group.tables)])):
+        if flat and (pair := aliased_pair([*flat, *(t.data for t in group.tables)])):
             tables = [f"table {position}" for position in range(len(state))]
             names = [f"the optimizer's {slot} for {table}" for table in tables for slot in slots]
             first, second = ([*names, *tables][at] for at in pair)

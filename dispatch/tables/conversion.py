@@ -59,6 +59,7 @@ def convert(
     tables: Mapping[str, Table],
     path: str | os.PathLike[str],
     row: RowFormat,
+    method: str | None,
     on_rows: Callable[[int], None],
 ) -> Errors:
     """Save tables in another row format. A mapped one never has more than a chunk in memory.
@@ -72,7 +73,7 @@ def convert(
         step = max(1, CHUNK_BYTES // (4 * source.dim + 64) if source.dim else source.rows)
         for start in range(0, source.rows, step):
             values = _read(source, slice(start, start + step))
-            converted = _converted(values, row, start, prefix and f"table {prefix[:-1]}: ")
+            converted = _converted(values, row, method, start, prefix and f"table {prefix[:-1]}: ")
             errors.add(values, converted.to_array())
             on_rows(len(values))
             yield converted.data
@@ -112,9 +113,11 @@ def _read(source: Table, rows: slice) -> NDArray[Any]:
     return read_rows(source.map_arrays(copied), slice(None), source.format.row.sum_type)
 
 
-def _converted(values: NDArray[Any], row: RowFormat, start: int, place: str) -> Table:
+def _converted(
+    values: NDArray[Any], row: RowFormat, method: str | None, start: int, place: str
+) -> Table:
     try:
-        return Table.from_array(values, row.dtype, row.layout)
+        return Table.from_array(values, row.dtype, row.layout, method=method)
     except ValueError as error:
         # The message numbers the row within this chunk.
         renumbered = re.sub(r"\d+", lambda n: str(start + int(n[0])), str(error), count=1)

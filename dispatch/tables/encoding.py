@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays.convert import type_name
+from ..arrays.convert import as_choice, type_name
 from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array, bfloat16
 from ..arrays.transfers import download
@@ -17,6 +17,17 @@ from ..runtime.policy import using
 from .rows import RowFormat
 from .storage import CACHE_LINE, allocate, own_copy, row_chunks
 
+METHODS = ("minmax", "fit")
+
+
+def as_method(method: Any, row: RowFormat) -> str:
+    """How rows get their scales. By default they are fitted, where they have fewer than 8 bits."""
+    if method is None:
+        return "fit" if row.bits < 8 else "minmax"
+    if not row.params:
+        raise ValueError(f"method says how to choose a scale, and {row.name} rows have none")
+    return as_choice(method, "method", METHODS)
+
 
 def as_real_array(value: Any, name: str, device: str | None = None) -> Array:
     array = as_array(value, name, device)
@@ -25,29 +36,31 @@ def as_real_array(value: Any, name: str, device: str | None = None) -> Array:
     return array
 
 
-def encoded(source: Array, row: RowFormat, name: str) -> tuple[Array, ...]:
+def encoded(source: Array, row: RowFormat, name: str, method: Any = None) -> tuple[Array, ...]:
     """New, aligned arrays for a real matrix, on its device. An encoder may work on the host."""
-    arrays, device = row.encode(row, source, name), device_of(source)
+    method, device = as_method(method, row), device_of(source)
+    # No device has a kernel that fits.
+    arrays = row.encode(row, download(source) if method == "fit" else source, name, method)
     if device != HOST:
         return tuple(to_device(arrays, device))
     return tuple(own_copy(a) if a.ctypes.data % CACHE_LINE else a for a in arrays)
 
 
-def as_packed_codes(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
+def as_packed_codes(row: RowFormat, source: Array, name: str, method: str) -> tuple[Array, ...]:
     (rows, dim), is_on_host = source.shape, device_of(source) == HOST
     out = allocate((rows, row.width(dim)), row.stored) if is_on_host else None
-    return (_quantized(source, row.bits, row.layout, out),)
+    return (_quantized(source, row.bits, row.layout, method, out),)
 
 
-def as_split_codes(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
-    fused, dim = _quantized(source, row.bits, "fused", None), source.shape[1]
+def as_split_codes(row: RowFormat, source: Array, name: str, method: str) -> tuple[Array, ...]:
+    fused, dim = _quantized(source, row.bits, "fused", method, None), source.shape[1]
     if device_of(fused) != HOST and (codes := fused.columns(0, dim, row.stored)) is not None:
         return codes, fused.columns(dim, fused.shape[1], row.params)
     fused = download(fused)
     return own_copy(fused[:, :dim]), own_copy(fused[:, dim:].view(row.params))
 
 
-def as_plain_values(row: RowFormat, source: Array, name: str) -> tuple[Array, ...]:
+def as_plain_values(row: RowFormat, source: Array, name: str, method: str) -> tuple[Array, ...]:
     """Floats are rounded to the type. Integers have no scale, so they must be whole already."""
     if device_of(source) != HOST and (copy := source.converted(row.element)) is not None:
         return (copy.view(row.stored),)
@@ -63,9 +76,11 @@ def as_plain_values(row: RowFormat, source: Array, name: str) -> tuple[Array, ..
     return (data,)
 
 
-def _quantized(source: Array, bits: int, layout: str, out: Array) -> Array:
+def _quantized(source: Array, bits: int, layout: str, method: str, out: Array) -> Array:
     with using(checks="immediate"):  # A bad row must not reach a table.
-        return call_unforced("quantize_rowwise", source, bits, layout=layout, out=out)
+        return call_unforced(
+            "quantize_rowwise", source, bits, layout=layout, method=method, out=out
+        )
 
 
 def _check_kept(

@@ -16,10 +16,11 @@ import numpy as np
 
 from ..arrays.convert import as_indices, as_int, check_ndim, entry, was_unsigned
 from ..arrays.holders import HOST, Array, device_of
-from ..arrays.overlap import WrittenArrays, check_writable, share_bytes, sharing_pair
+from ..arrays.overlap import WrittenArrays, check_writable, share_bytes
 from ..arrays.tensors import untraced
 from ..runtime.patches import reading
 from ..runtime.signature import size_class
+from .aliases import aliased_pair
 from .files import described_table, table_entries
 from .fixed import Fixed, Weights, loans_on
 from .formats import TableFormat
@@ -173,7 +174,7 @@ class TableGroup(Weights):
                 if isinstance(table.data, np.ndarray):
                     check_writable(table.data, f"table {position}")
         if not is_known:
-            if pair := sharing_pair([table.data for table in self.tables]):
+            if pair := aliased_pair([table.data for table in self.tables]):
                 raise ValueError(
                     f"tables {pair[0]} and {pair[1]} share memory; list the table once and"
                     " name it twice in feature_table_map"

@@ -54,11 +54,17 @@ class Target(NamedTuple):
             )
 
 
+class MappedFile(NamedTuple):
+    status: os.stat_result
+    origin: int  # The address that its first byte has in one map, or would have.
+
+
 class _Pages:
     """Part of a file in memory, for as long as an array uses it. Writable if it has a target."""
 
     def __init__(self, address: int, size: int, target: Target | None, is_shared: bool) -> None:
         self.address, self.size, self.target, self.is_shared = address, size, target, is_shared
+        self.origin = address  # Of the whole file.
         data = (address, target is None)
         self.__array_interface__ = {"typestr": "|u1", "shape": (size,), "data": data}
         weakref.finalize(self, call_libc, "munmap", address, size).atexit = False
@@ -114,6 +120,11 @@ def targets_of(arrays: Iterable[Any]) -> tuple[Target, ...]:
     return tuple(dict.fromkeys(found))
 
 
+def written_file(array: Any) -> MappedFile | None:
+    pages = _pages_under(array)
+    return MappedFile(pages.target.status, pages.origin) if pages and pages.target else None
+
+
 def flush(arrays: Iterable[Any]) -> None:
     """Wait until the writable maps among the arrays are on disk."""
     maps = {pages: pages.target for pages in map(_pages_under, arrays) if pages and pages.target}
@@ -136,6 +147,7 @@ def mapped_alone(array: NDArray[Any]) -> NDArray[Any]:
     # With an old size of 0, this maps the same pages a second time.
     address = call_libc("mremap", low, 0, high - low, MREMAP_MAYMOVE)
     pages = _Pages(address, high - low, whole.target, is_shared=True)
+    pages.origin -= low - whole.origin
     offset = array.ctypes.data - low
     return np.ndarray(array.shape, array.dtype, np.asarray(pages), offset, array.strides)
 

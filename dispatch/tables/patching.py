@@ -22,7 +22,7 @@ from .indexing import checked_rows
 from .mapping import targets_of
 
 
-def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
+def patch(table: Weights, form: TableFormat, rows: Any, values: Any, method: Any) -> None:
     arrays = table.arrays()
     name = 'the table (a file is writable with mmap="r+")'
     for array in arrays:
@@ -40,7 +40,7 @@ def patch(table: Weights, form: TableFormat, rows: Any, values: Any) -> None:
         raise ValueError(
             f"values must have shape {shape}, a row for each of rows, not {source.shape}"
         )
-    parts = encoded(source, form.row, "values")
+    parts = encoded(source, form.row, "values", method)
     if form.device == HOST:
         kept = slice(None) if targets.min() >= 0 else targets >= 0
         targets, parts = targets[kept], tuple(part[kept] for part in parts)

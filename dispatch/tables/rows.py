@@ -19,7 +19,7 @@ class RowFormat:
     """How a row is stored. With `params`, a value is `element * scale + bias`.
 
     decode: from stored values, [..., n], to the numbers that their elements stand for.
-    encode: from this format, a real matrix and its name in messages, to a table's arrays.
+    encode: from this format, a real matrix, its name in messages and a method, to a table's arrays.
     """
 
     dtype: str
@@ -28,7 +28,7 @@ class RowFormat:
     bits: int
     stored: str  # The NumPy type of `Table.data`.
     decode: Callable[[NDArray[Any]], NDArray[Any]]
-    encode: Callable[[RowFormat, Array, str], tuple[Array, ...]]
+    encode: Callable[[RowFormat, Array, str, str], tuple[Array, ...]]
     params: str | None = None  # The type of the scale and the bias.
     # False only for the formats that a kernel gets by declaring their `dtype=` and `layout=`.
     has_own_option: bool = True

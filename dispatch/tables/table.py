@@ -58,13 +58,16 @@ class Table(Weights):
 
     @staticmethod
     @untraced
-    def from_array(weight: Any, dtype: Any = None, layout: str | None = None) -> Table:
+    def from_array(
+        weight: Any, dtype: Any = None, layout: str | None = None, *, method: str | None = None
+    ) -> Table:
         """Copy a 2-D array into aligned storage, converting or quantizing it to `dtype`.
 
         `dtype` is float32, float16, bfloat16, int8, int4 or int2. None keeps a 16-bit type and
         makes anything else float32. Integer types are "fused" unless `layout` is "tbe", or for
         int8 "split" or "plain", which holds whole, signed numbers and no scale. An array on a
-        device gives a table there.
+        device gives a table there. `method` is "minmax", which spans each row's range, or "fit",
+        for the least squared error, which is the default at 4 and 2 bits.
         """
         source = as_real_matrix(weight, "weight")
         given = type_name(source.dtype)
@@ -72,7 +75,7 @@ class Table(Weights):
         if layout is not None:
             as_choice(layout, "layout", sorted({layout for _, layout in ROW_FORMATS}))
         row = row_format(default if dtype is None else as_table_type(dtype), layout)
-        return wrap(row, source.shape[1], *encoded(source, row, "weight"))
+        return wrap(row, source.shape[1], *encoded(source, row, "weight", method))
 
     @staticmethod
     @untraced
@@ -150,13 +153,13 @@ class Table(Weights):
         """Wait until all changes to a table loaded with `mmap="r+"` are on disk."""
         flush(self.arrays())
 
-    def set_rows(self, rows: Any, values: Any) -> None:
+    def set_rows(self, rows: Any, values: Any, *, method: str | None = None) -> None:
         """Replace some rows with `values`, [len(rows), dim], in the table's own type and layout.
 
         Of repeated rows the last wins, and after an error nothing has changed. An op in another
-        thread sees each row whole, old or new.
+        thread sees each row whole, old or new. `method` is as in `from_array`.
         """
-        patch(self, self.format, rows, values)
+        patch(self, self.format, rows, values, method)
 
     @property
     def rows(self) -> int:

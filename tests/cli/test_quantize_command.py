@@ -38,6 +38,17 @@ def assert_untouched(source, target):
     assert sorted(target.parent.iterdir()) == [source, target]
 
 
+def test_the_method_is_fit_unless_another_is_given(files):
+    refusal = quantize(*files, "--dtype=float16", "--method=fit", status=1)
+    assert "float16 plain rows have none" in refusal.output
+    assert_untouched(*files)
+    default, fit, minmax = (
+        json.loads(quantize(*files, "--dtype=int2", "--json", *method).stdout)["relative_rms_error"]
+        for method in ((), ["--method=fit"], ["--method=minmax"])
+    )
+    assert default == fit < 0.8 * minmax
+
+
 @pytest.mark.parametrize("dtype", TABLE_TYPES)
 def test_the_file_holds_what_from_array_makes(files, dtype):
     report = json.loads(quantize(*files, "--dtype", dtype, "--json").stdout)

@@ -77,7 +77,9 @@ def test_tbe_rows_have_its_bytes(torch, backend, rng, bits):
     theirs = torch.ops.fbgemm.FloatToFusedNBitRowwiseQuantizedSBHalf(values, bits).numpy()
     ours = ops.quantize_rowwise(values, bits, layout="tbe")
     np.testing.assert_array_equal(ours, np.roll(theirs, 4, axis=1))
-    np.testing.assert_array_equal(Table.from_array(values, f"int{bits}", "tbe").data, ours)
+    np.testing.assert_array_equal(
+        Table.from_array(values, f"int{bits}", "tbe", method="minmax").data, ours
+    )
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean"])

@@ -205,7 +205,10 @@ def table_batched_update(d):
 
 def quantize_rowwise(d):
     return Arguments(
-        d.reals((d.size(20), d.width())), d.variant(8, 4, 2), layout=d.variant("fused", "tbe")
+        d.reals((d.size(20), d.width())),
+        d.variant(8, 4, 2),
+        layout=d.variant("fused", "tbe"),
+        method=d.variant("minmax", "fit"),
     )
 
 

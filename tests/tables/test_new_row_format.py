@@ -11,7 +11,7 @@ from ..arrays.transfers import download
 def from_float8_bits(stored):
     return stored.view(ml_dtypes.float8_e4m3fn).astype(np.float32)
 
-def as_float8(row, source, name):
+def as_float8(row, source, name, method):
     values = np.asarray(download(source), np.float32)
     scales = np.maximum(np.abs(values).max(axis=1, keepdims=True, initial=0) / 448, 1e-30)
     codes = (values / scales).astype(ml_dtypes.float8_e4m3fn).view(np.uint8)

@@ -21,8 +21,8 @@ from support import W
         ("float16", 66, 5e-4),
         ("bfloat16", 66, 4e-3),
         ("int8", 41, 2e-3),
-        ("int4", 21, 0.034),
-        ("int2", 13, 0.17),
+        ("int4", 21, 0.05),
+        ("int2", 13, 0.2),
     ],
 )
 def test_from_array_makes_aligned_own_storage(rng, dtype, size, error):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,13 +15,14 @@ from ...runtime.operands import Values
 from ...runtime.options import Option, in_api_1
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
+from ...tables.encoding import METHODS
 from ...tables.formats import PACKED_LAYOUTS, as_bits, has_direct_rows, row_format
 from ...tables.rows import RowFormat
 from ...tables.storage import row_chunks
 from ...tables.table import as_real_matrix
 from ..definition import Examples, core_op, keyed_by
-
-Floats = NDArray[np.float32]
+from .fitting import fitted_grid
+from .grids import Floats, Grid, minmax_grid, range_of
 
 
 class RowwiseOperands(NamedTuple):
@@ -33,6 +34,7 @@ def prepare(
     bits: int = 8,
     *,
     layout: Literal["fused", "tbe"] = "fused",
+    method: Literal["minmax", "fit"] = "minmax",
     out: Array = None,
     backend: str | None = None,
 ) -> Prepared:
@@ -40,13 +42,14 @@ def prepare(
 
     "fused" rows are those of PyTorch's `embedding_bag_byte_prepack` and its 4- and 2-bit kin, and
     "tbe" rows those of FBGEMM's inference tables, unpadded. A row with NaN or infinity, or whose
-    scale or bias overflows its type, is a ValueError.
+    scale or bias overflows its type, is a ValueError. The method "minmax" spans each row's range,
+    and "fit" picks the scale and bias with the least squared error.
     """
     matrix = as_real_matrix(x, "x")
     rows, dim = matrix.shape
     form = (device_of(matrix), type_name(matrix.dtype), has_direct_rows(matrix))
     target = (as_bits(bits), as_choice(layout, "layout", PACKED_LAYOUTS))
-    return (*form, dim, *target, rows.bit_length()), (matrix,)
+    return (*form, dim, *target, as_choice(method, "method", METHODS), rows.bit_length()), (matrix,)
 
 
 def result(signature: Signature, x: Array) -> tuple[tuple[int, int], type]:
@@ -61,15 +64,12 @@ def reference(signature: Signature, x: Array, *, out: Array = None) -> Array:
     stored_params = out[:, form.params_start(dim) :][:, : form.param_bytes]
     with np.errstate(all="ignore"):
         for rows in row_chunks(len(x), 4 * dim + 64):
-            values = np.asarray(x[rows], np.float32)
-            params, inverse = _parameters(values, form)
-            if not np.isfinite(params).all():
+            columns = np.asarray(x[rows], np.float32).T
+            grid = _grid(columns, form, signature["method"])
+            if not grid.is_finite().all():
                 raise InvalidInput
-            codes = values - params[:, 1:].astype(np.float32)
-            codes *= inverse
-            np.clip(np.rint(codes, out=codes), 0, 2**bits - 1, out=codes)
-            stored_codes[rows] = _packed(codes.astype(np.uint8), bits)
-            stored_params[rows] = params.view(np.uint8)
+            stored_codes[rows] = _packed(grid.codes(columns, form).T.astype(np.uint8), bits)
+            stored_params[rows] = np.stack(grid[:2], axis=1).astype(form.params).view(np.uint8)
     return out
 
 
@@ -77,8 +77,8 @@ def diagnose(signature: Signature, x: Array) -> None:
     x, form = download(x), _target(signature)
     with np.errstate(all="ignore"):
         for rows in row_chunks(len(x), 4 * x.shape[1] + 64):
-            params, _ = _parameters(np.asarray(x[rows], np.float32), form)
-            for row in rows.start + np.flatnonzero(~np.isfinite(params).all(axis=1)):
+            grid = _grid(np.asarray(x[rows], np.float32).T, form, "minmax")
+            for row in rows.start + np.flatnonzero(~grid.is_finite()):
                 raise ValueError(f"row {row} {_fault(x[row].astype(np.float64), form)}")
 
 
@@ -88,30 +88,20 @@ def work(signature: Signature, x: Array) -> Work:
 
 
 def reference_cost(signature: Signature, threads: int) -> float:
-    return 50 + float(signature["rows"] * (0.2 + 0.002 * signature["dim"]))
+    passes = 12 if signature["method"] == "fit" else 1
+    return passes * (80 + float(signature["rows"] * (0.2 + 0.002 * signature["dim"])))
 
 
 def _target(signature: Signature) -> RowFormat:
     return row_format(f"int{signature['bits']}", signature["layout"])
 
 
-def _parameters(values: Floats, form: RowFormat) -> tuple[NDArray[Any], Floats]:
-    """Each row's stored (scale, bias), and the factor that turns `x - bias` into a code."""
-    if not values.shape[1]:
-        values = np.zeros((len(values), 1), np.float32)
-    # Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
-    low = values.min(axis=1, keepdims=True) + np.float32(0)
-    high = values.max(axis=1, keepdims=True) + np.float32(0)
-    top = np.float32(2**form.bits - 1)
-    if form.params == "float32":
-        scale, bias = (high - low) / top, low
-        inverse = top / (high - low + np.float32(1e-8))
-    else:
-        bias = low.astype(np.float16).astype(np.float32)
-        scale = ((high - bias) / top).astype(np.float16).astype(np.float32)
-        scale[scale == 0] = 1
-        inverse = np.float32(1) / scale
-    return np.hstack([scale, bias]).astype(form.params, order="C"), inverse
+def _grid(columns: Floats, form: RowFormat, method: str) -> Grid:
+    low, high = range_of(columns)
+    grid = minmax_grid(columns, low, high, form)
+    if method == "fit":
+        return fitted_grid(np.ascontiguousarray(columns), low, grid, form)
+    return grid
 
 
 def _packed(codes: NDArray[np.uint8], bits: int) -> NDArray[np.uint8]:
@@ -140,9 +130,16 @@ SPEC = OpSpec(
     name="quantize_rowwise",
     prepare=prepare,
     operands=RowwiseOperands,
-    options={"bits": in_api_1(8, 4, 2), "direct": in_api_1(True, False), "layout": Option("fused")},
+    options={
+        "bits": in_api_1(8, 4, 2),
+        "direct": in_api_1(True, False),
+        "layout": Option("fused"),
+        "method": Option("minmax"),
+    },
     prepare_reads_values=False,
-    describe=keyed_by("quantize_rowwise", ["dtype", "direct", "dim", "bits", "layout"], ["rows"]),
+    describe=keyed_by(
+        "quantize_rowwise", ["dtype", "direct", "dim", "bits", "layout", "method"], ["rows"]
+    ),
     result=result,
     reference=reference,
     reference_cost=reference_cost,

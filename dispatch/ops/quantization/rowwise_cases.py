@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays.reading import bfloat16
 from ...runtime.spec import Arguments, Case, Workload
-from ...tables.formats import QUANTIZED_BITS
+from ...tables.formats import PACKED_LAYOUTS, QUANTIZED_BITS
 from ...tables.table import as_table
 from ...workloads.samples import STORAGES, failing, random_table, widths
 
@@ -47,6 +47,15 @@ def quantize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
             yield Case(f"tbe, {x.dtype} x {dim}, {bits} bits", Arguments(x, bits, layout="tbe"))
         awkward = Arguments(_awkward_rows(rng, bits), bits, layout="tbe")
         yield Case(f"tbe, awkward rows, {bits} bits", awkward)
+        for layout in PACKED_LAYOUTS:
+            narrow = Arguments(_narrow_rows(rng, 1500 if full else 150), bits, layout=layout)
+            yield Case(f"{layout}, narrow rows, {bits} bits", narrow)
+    # A backend need not fit.
+    yield from (case._replace(optional=True) for case in _fitted_rows(rng, full))
+    tiny = Arguments(np.array([[0, 100, 1657]], np.float32) * 2.0**-24, layout="tbe")
+    yield Case("tbe, a subnormal scale is rounded up", tiny, result=[[7, 0, 0, 0, 0, 14, 237]])
+    tiny = Arguments(np.array([[0, 100, 255]], np.float32) * 2.0**-31)
+    yield Case("a range of 1e-7", tiny, result=[[0, 100, 255, 0, 0, 0, 0x30, 0, 0, 0, 0]])
     tbe = Arguments(np.array([[-1, 0, 126.5]], np.float32), layout="tbe")
     yield Case("tbe, known bytes", tbe, result=[[0, 0x38, 0, 0xBC, 0, 2, 255]])
     wide = Arguments(np.array([[0, 1], [-70000, 0]], np.float32), layout="tbe")
@@ -70,6 +79,40 @@ def _awkward_rows(rng: np.random.Generator, bits: int) -> np.ndarray:
         np.r_[0, 2**bits - 1, np.arange(33) % (2**bits - 1) + 0.5],
     ]
     return np.array(rows, np.float32)
+
+
+def _narrow_rows(rng: np.random.Generator, rows: int) -> np.ndarray:
+    """Whose range is small in itself, or beside their values."""
+    powers = np.r_[rng.uniform(-10, -2, rows), rng.uniform(-6, -5, rows // 3), -45:-30]
+    spans = 10.0 ** powers[:, None]
+    centres = spans * rng.choice([0, 0, -1, 30, -1000, 1e4], spans.shape)
+    return (centres + spans * rng.random((len(spans), 21))).astype(np.float32)
+
+
+def _fitted_rows(rng: np.random.Generator, full: bool) -> Iterator[Case]:
+    # The codes stay 0, 0, 1, 2, 3, 3, and the line through them is 8 * code + 1.
+    row = np.array([[0, 2, 9, 17, 24, 26]], np.float32)
+    known = [[0b10010000, 0b1111, 0, 0x48, 0, 0x3C]]
+    yield Case("fit, known bytes", Arguments(row, 2, method="fit"), result=known)
+    yield failing("an unknown method", ValueError, "method must be", row, method="mse")
+    types = (np.float32, np.float16, bfloat16(), np.float64)
+    for bits, layout in itertools.product(BITS, PACKED_LAYOUTS):
+        dims = (0, 2, *widths(full))[layout == "tbe" :: 1 if full else 2]
+        inputs = {
+            f"width {dim}": rng.standard_t(4, (19, dim)).astype(types[turn % 4])
+            for turn, dim in enumerate(dims)
+        }
+        inputs |= {"awkward rows": _awkward_rows(rng, bits), "narrow rows": _narrow_rows(rng, 30)}
+        if layout == "fused":
+            inputs["many rows"] = rng.standard_normal((5000 if full else 300, 48), np.float32)
+            largest = 38 if bits == 8 else 4
+            inputs["all sizes"] = rng.random((90, 7)) * np.logspace(-46, largest, 90)[:, None]
+        for name, x in inputs.items():
+            arguments = Arguments(x, bits, layout=layout, method="fit")
+            yield Case(f"fit, {layout}, {name}, {bits} bits", arguments)
+        bad = np.array([[1, 2, 4], [1, np.inf, 4]], np.float32), bits
+        name = f"fit, {layout}, a bad row, {bits} bits"
+        yield failing(name, ValueError, "row 1 has inf", *bad, layout=layout, method="fit")
 
 
 def _bad_rows(bits: int) -> Iterator[Case]:

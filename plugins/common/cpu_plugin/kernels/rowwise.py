@@ -39,9 +39,12 @@ def kernels(features: Collection[str]) -> list[Kernel]:
     return [
         native_kernel(
             "quantize_rowwise",
-            _microseconds,
+            lambda s: _microseconds(s) * (8 if s["method"] == "fit" else 1),
             bind=_bind_quantizer,
-            options=("layout=tbe",),
+            options=(
+                "layout=tbe",
+                "method=fit",
+            ),
             configs=lambda s, threads: with_cache_level([{}], 4 * s["rows"] * s["dim"], features),
             variant=lambda signature, _: f"quantize_rowwise_int{signature['bits']}_{BACKEND}",
             out="rows",

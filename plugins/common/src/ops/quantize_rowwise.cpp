@@ -5,6 +5,7 @@
 #include "encode.h"
 #include "rows/floats.h"
 #include "rows/table_format.h"
+#include "rowwise/grid.h"
 #include "runtime/parallel.h"
 
 namespace dispatch {
@@ -15,38 +16,61 @@ using simd::Floats;
 // Beyond the row whose range is being found.
 constexpr int64_t kPrefetchBytes = 512 * kLanes;
 
-// One lane to a row. `x - bias` times `inverse` is a code.
+// From this range on, PyTorch's 1e-8 moves no code by half a step.
+constexpr float kNarrowRange = 0x1p-17f;
+
+// A `Grid`, to be read lane by lane.
 struct RowParams {
   float scale[kLanes];
   float bias[kLanes];
   float inverse[kLanes];
 };
 
+// Finds the grids of a block of rows.
 template <Storage Target>
-RowParams params_of(Floats low, Floats high) {
-  constexpr bool kAreFloats = param_bytes(Target) == 8;
-  const Floats top = simd::splat((1 << bits_of(Target)) - 1), one = simd::splat(1);
-  // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
-  low = simd::add(low, simd::zero());
-  high = simd::add(high, simd::zero());
-  const Floats bias = kAreFloats ? low : simd::round_to_half(low);
-  const Floats range = simd::sub(high, bias);
-  Floats scale = simd::div(range, top), inverse;
-  if constexpr (kAreFloats) {
-    inverse = simd::div(top, simd::add(range, simd::splat(1e-8f)));
-  } else {
-    scale = simd::round_to_half(scale);
-    scale = simd::select(simd::equal(scale, simd::zero()), one, scale);
-    inverse = simd::div(one, scale);
+class GridFinder {
+ public:
+  GridFinder(const Rows& rows, bool fits) : rows_(rows), fits_(fits) {}
+
+  RowParams params_of(int64_t first, int count, Floats low, Floats high) {
+    constexpr GridFormat kFormat{bits_of(Target), param_bytes(Target) == 4};
+    const Floats top = kFormat.top(), zero = simd::zero();
+    // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
+    low = simd::add(low, zero);
+    high = simd::add(high, zero);
+    const Floats bias = kFormat.rounded(low), range = simd::sub(high, bias);
+    const Floats step = simd::div(range, top), scale = kFormat.rounded(step);
+    // An infinite bias makes the scale infinite or NaN too.
+    if (simd::any(simd::is_nan(simd::sub(scale, scale)))) throw InvalidInput{};
+    Grid grid;
+    simd::Mask may_be_off;
+    if constexpr (kFormat.has_halves) {
+      grid = grid_of(simd::select(simd::equal(scale, zero), simd::splat(1), scale), bias);
+      const Floats clipped =
+          simd::max(simd::sub(bias, low), simd::sub(range, simd::mul(top, scale)));
+      may_be_off = simd::less(simd::max(step, kFormat.smallest_step()), clipped);
+    } else {
+      grid = {scale, bias, simd::div(top, simd::add(range, simd::splat(1e-8f)))};
+      may_be_off =
+          simd::less(zero, simd::select(simd::less(range, simd::splat(kNarrowRange)), range, zero));
+    }
+    if (const bool mends = simd::any(may_be_off); unlikely(mends | fits_) && count > 0) {
+      columns_.load(rows_, first, count);
+      if (mends) grid = select(may_be_off, mended(grid, step, columns_, low, high, kFormat), grid);
+      if (fits_) grid = fitted(grid, columns_, low, kFormat);
+    }
+    RowParams params;
+    simd::store(params.scale, grid.scale);
+    simd::store(params.bias, grid.bias);
+    simd::store(params.inverse, grid.inverse);
+    return params;
   }
-  // An infinite bias makes the scale infinite or NaN too.
-  if (simd::any(simd::is_nan(simd::sub(scale, scale)))) throw InvalidInput{};
-  RowParams params;
-  simd::store(params.scale, scale);
-  simd::store(params.bias, bias);
-  simd::store(params.inverse, inverse);
-  return params;
-}
+
+ private:
+  const Rows& rows_;
+  const bool fits_;
+  Columns columns_;
+};
 
 template <Storage S, Storage Target, Cache To>
 class RowQuantizer {
@@ -60,7 +84,7 @@ class RowQuantizer {
         params_start_(format.params_offset()),
         out_(out) {}
 
-  DISPATCH_INLINE void run(int64_t first, int64_t last) const {
+  DISPATCH_INLINE void run(int64_t first, int64_t last, GridFinder<Target>& finder) const {
     RowParams params{};
     for (int64_t block = first; block < last + kLanes; block += kLanes) {
       Floats lows[kLanes], highs[kLanes];
@@ -72,7 +96,8 @@ class RowQuantizer {
         if (block > first && index - kLanes < last) write_row(index - kLanes, params, lane);
       }
       if (unlikely(simd::any(has_nan))) throw InvalidInput{};
-      params = params_of<Target>(simd::min_of_each(lows), simd::max_of_each(highs));
+      const auto count = static_cast<int>(std::min<int64_t>(last - block, kLanes));
+      params = finder.params_of(block, count, simd::min_of_each(lows), simd::max_of_each(highs));
     }
   }
 
@@ -165,6 +190,7 @@ class QuantizeRowwise : public Runner {
                 configured_cache(settings)),
         target_("int" + std::to_string(settings.at("bits").integer()), settings.at("layout").text(),
                 format_.dim()),
+        fits_(settings.at("method").text() == "fit"),
         threads_(settings.at("threads").integer()) {
     require(is_float(format_.storage()), "float rows");
     require(is_quantized(target_.storage()) && target_.array_count() == 1, "packed rows to write");
@@ -173,14 +199,15 @@ class QuantizeRowwise : public Runner {
   void run(Call& call) const override {
     const Rows rows = format_.rows_of_array(call["x"]);
     const auto out = call.matrix_result<uint8_t>(Dtype::kUint8, rows.count, target_.row_bytes());
-    const Schedule schedule(threads_, rows.count * (4 + 0.12 * rows.dim));
+    const Schedule schedule(threads_, rows.count * (4 + 0.12 * rows.dim) * (fits_ ? 8 : 1));
     schedule.run_ranges(rows.count, kLanes, [&](int64_t first, int64_t last) {
       with_float_storage(rows.storage, [&](auto source) {
         with_storage(target_.storage(), [&](auto target) {
           constexpr Storage kSource = decltype(source)::value, kTarget = decltype(target)::value;
           if constexpr (is_quantized(kTarget) && kTarget != Storage::kU8Split) {
+            GridFinder<kTarget> finder(rows, fits_);
             with_cache(rows.cache, [&](auto to) DISPATCH_LAMBDA {
-              RowQuantizer<kSource, kTarget, to()>(rows, target_, out).run(first, last);
+              RowQuantizer<kSource, kTarget, to()>(rows, target_, out).run(first, last, finder);
             });
           }
         });
@@ -190,6 +217,7 @@ class QuantizeRowwise : public Runner {
 
  private:
   TableFormat format_, target_;
+  bool fits_;
   int threads_;
 };
 

@@ -17,21 +17,19 @@ struct QuantizeJob {
   Faults faults;
 };
 
-// `(x - bias) * inverse` is a code.
 struct RowParams {
+  DISPATCH_DEVICE float code_of(float value, float top) const {
+    return fminf(fmaxf(rintf((value - bias) * inverse), 0), top);
+  }
+
   float scale, bias, inverse;
 };
 
-DISPATCH_DEVICE RowParams params_of(float low, float high, int bits, bool are_halves) {
-  const float top = static_cast<float>((1 << bits) - 1);
-  // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
-  low += 0.0f;
-  high += 0.0f;
-  if (!are_halves) return {(high - low) / top, low, top / (high - low + 1e-8f)};
-  const float bias = from_half(to_half(low));
-  const float rounded = from_half(to_half((high - bias) / top));
-  const float scale = rounded == 0 ? 1 : rounded;
-  return {scale, bias, 1 / scale};
+// The nearest float16 that is not larger. Half a unit of its last place tips the rounding.
+DISPATCH_DEVICE float half_below(float value) {
+  const float nearest = from_half(to_half(value));
+  if (nearest <= value) return nearest;
+  return from_half(to_half(value - fmaxf(fabsf(value) * 0x1p-11f, 0x1p-25f)));
 }
 
 DISPATCH_DEVICE int load_piece(const QuantizeJob& job, int64_t row, int64_t column,
@@ -40,6 +38,45 @@ DISPATCH_DEVICE int load_piece(const QuantizeJob& job, int64_t row, int64_t colu
   load_floats(job.x, row * job.dim + column, count, values);
   load_floats(job.x, row * job.dim + column + 4, count - 4, values + 4);
   return count;
+}
+
+// PyTorch's, unless they leave a value more than a step off. Then they cover the whole row.
+DISPATCH_DEVICE RowParams params_of(const QuantizeJob& job, const Team& team, int64_t row,
+                                    float low, float high) {
+  const bool are_halves = job.out.has_half_params;
+  const float top = static_cast<float>((1 << job.bits) - 1);
+  const float smallest = are_halves ? 0x1p-24f : 0x1p-126f;
+  // Adding 0 turns -0 into +0, whose choice would otherwise depend on the order of comparisons.
+  low += 0.0f;
+  high += 0.0f;
+  RowParams params{(high - low) / top, low, top / (high - low + 1e-8f)};
+  if (are_halves) {
+    params.bias = from_half(to_half(low));
+    params.scale = from_half(to_half((high - params.bias) / top));
+  }
+  const float step = fmaxf(fabsf((high - params.bias) / top), smallest);
+  const auto miss_of = [&](float value) {
+    return fabsf(value - params.bias - params.code_of(value, top) * params.scale);
+  };
+  float miss = 0;
+  if (are_halves) {
+    if (params.scale == 0) params.scale = 1;
+    params.inverse = 1 / params.scale;
+    miss = fmaxf(miss_of(low), miss_of(high));
+  } else if (high > low && high - low < 0x1p-17f) {
+    // Only in so narrow a row does the 1e-8 move a code by half a step.
+    for (int64_t column = team.lane * kPiece; column < job.dim; column += team.size * kPiece) {
+      float values[kPiece];
+      const int count = load_piece(job, row, column, values);
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) miss = i < count ? fmaxf(miss, miss_of(values[i])) : miss;
+    }
+    miss = team.reduce(miss, [](float a, float b) { return fmaxf(a, b); });
+  }
+  if (!(miss > step)) return params;
+  const float bias = are_halves ? half_below(low) : low, wider = (high - bias) / top;
+  const float scale = fmaxf(are_halves ? -half_below(-wider) : wider, smallest);
+  return is_finite(scale) && is_finite(bias) ? RowParams{scale, bias, 1 / scale} : params;
 }
 
 // A team to a row, which it reads twice: the second time from the cache.
@@ -63,7 +100,7 @@ DISPATCH_KERNEL(kBlock) quantize_rows(const __grid_constant__ QuantizeJob job) {
     }
     low = team.reduce(low, [](float a, float b) { return fminf(a, b); });
     high = team.reduce(high, [](float a, float b) { return fmaxf(a, b); });
-    const RowParams params = params_of(low, high, job.bits, are_halves);
+    const RowParams params = params_of(job, team, row, low, high);
     if (!is_good || !is_finite(params.scale) || !is_finite(params.bias)) {
       report(job.faults, FaultKind::kRow, row);
     }
@@ -73,7 +110,7 @@ DISPATCH_KERNEL(kBlock) quantize_rows(const __grid_constant__ QuantizeJob job) {
       uint64_t codes = 0;
 #pragma unroll
       for (int i = 0; i < kPiece; ++i) {
-        const float code = fminf(fmaxf(rintf((values[i] - params.bias) * params.inverse), 0), top);
+        const float code = params.code_of(values[i], top);
         if (i < count) codes |= uint64_t{static_cast<uint32_t>(code)} << i * job.bits;
       }
       store_bytes(out + column / kPiece * job.bits, codes, (count * job.bits + 7) / 8);

@@ -19,6 +19,21 @@ INLINE ushort half_bits(float value) {
 
 INLINE float nearest_half(float value) { return half_value(half_bits(value)); }
 
+// The nearest float16 that is not larger. Half a unit of its last place tips the rounding.
+INLINE float half_below(float value) {
+  const float nearest = nearest_half(value);
+  return nearest <= value ? nearest : nearest_half(value - fmax(fabs(value) * 0x1p-11f, 0x1p-25f));
+}
+
+// Of values whose bias is already subtracted.
+INLINE float8 codes_of(float8 above, float inverse, float top) {
+  return fmin(fmax(rint(above * inverse), 0.0f), top);
+}
+
+INLINE float largest_miss(float8 above, float scale, float inverse, float top) {
+  return largest_of(fabs(above - codes_of(above, inverse, top) * scale));
+}
+
 // The first code goes in the low bits, and the spare bits of the last byte are zero.
 INLINE void store_codes(uint8 codes, int bits, int count, global uchar* to) {
   const uint8 lanes = (uint8)(0, 1, 2, 3, 4, 5, 6, 7);
@@ -52,19 +67,39 @@ kernel void quantize_rowwise(global uchar* restrict out, global const INPUT* x, 
         row_largest(shared, (float2)(largest_of(negated_lowest), largest_of(highest)), lane_bits);
     // Adding 0 turns -0 into +0.
     const float low = -ends.x + 0.0f, high = ends.y + 0.0f;
-    const float bias = half_params ? nearest_half(low) : low;
-    float scale = divide(high - bias, top), inverse;
-    if (!half_params) {
-      inverse = divide(top, high - low + 1e-8f);
-    } else {
+    const float smallest = half_params ? 0x1p-24f : 0x1p-126f;
+    float bias = half_params ? nearest_half(low) : low;
+    float scale = divide(high - bias, top), inverse, miss = 0.0f;
+    const float one_step = fmax(fabs(scale), smallest);
+    if (half_params) {
       scale = nearest_half(scale);
       if (scale == 0.0f) scale = 1.0f;
       inverse = divide(1.0f, scale);
+      miss = largest_miss((float8)((float4)low, (float4)high) - bias, scale, inverse, top);
+    } else {
+      inverse = divide(top, high - low + 1e-8f);
+      // Only in so narrow a row does the 1e-8 move a code by half a step. That is too rare to be
+      // worth a barrier, so each item reads the row for itself.
+      const long tried = high > low && high - low < 0x1p-17f ? length : 0;
+      for (long column = 0; column < tried && miss <= one_step; column += CHUNK) {
+        const float8 values = load_input(x + row * dim + column, chunk_length(column, dim));
+        miss = largest_miss(values - bias, scale, inverse, top);
+      }
+    }
+    // PyTorch's scale and bias give way to a pair that covers the whole row.
+    if (miss > one_step) {
+      const float lower = half_params ? half_below(low) : low, wider = divide(high - lower, top);
+      const float covering = fmax(half_params ? -half_below(-wider) : wider, smallest);
+      if (isfinite(covering) && isfinite(lower)) {
+        scale = covering;
+        bias = lower;
+        inverse = divide(1.0f, scale);
+      }
     }
     FOR_EACH_PIECE(column, CHUNK, item, lane_bits, length) {
       const int count = chunk_length(column, dim);
-      const float8 scaled = (load_input(x + row * dim + column, count) - bias) * inverse;
-      const uint8 codes = as_uint8(convert_int8(fmin(fmax(rint(scaled), 0.0f), top)));
+      const float8 above = load_input(x + row * dim + column, count) - bias;
+      const uint8 codes = as_uint8(convert_int8(codes_of(above, inverse, top)));
       store_codes(codes, bits, count, out + row * stride + codes_start + (column >> 3) * bits);
     }
     if (row < rows && item == row << lane_bits) {
