@@ -82,14 +82,13 @@ def add_plugin(fresh_dispatch, monkeypatch, tmp_path):
 
 @pytest.fixture
 def long_calls(cpu_backend, fresh_dispatch, monkeypatch):
-    """Every call is made a shortcut at once. This lists the ops of those that took none."""
+    """Lists the ops of the calls that the guard did not run."""
     seen, long_path = [], routes.Route.run
 
     def run(route, *call):
         seen.append(route.spec.name)
         return long_path(route, *call)
 
-    monkeypatch.setattr(routes, "CALLS_BEFORE_SHORTCUT", 0)
     monkeypatch.setattr(routes.Route, "run", run)
     with policy.using(backend=cpu_backend):
         yield seen

@@ -25,15 +25,16 @@ from .optim import Step
 from .runtime.calls import spec_of
 from .runtime.cpus import cache_bytes
 from .runtime.errors import BackendError, InvalidInput
+from .runtime.guards import GuardSupport
 from .runtime.hooks import API_VERSION, hookimpl
 from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.operands import Role
 from .runtime.options import API_1_OPTIONS, Option
 from .runtime.patches import PATCH_COUNTS, settled
 from .runtime.policy import current_settings
-from .runtime.shortcuts import Sample
+from .runtime.recipes import ALL_AXES, FIRST_AXIS, LEADING_AXES, Recipe
 from .runtime.signature import Signature
-from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Shortcut, Work, Workload
+from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
 from .tables.formats import ROW_FORMATS, row_bytes, row_format
 from .tables.group import TableGroup
 from .tables.packed import PackedMatrix
@@ -42,8 +43,11 @@ from .tables.storage import row_chunks
 from .tables.table import Table, as_table
 
 __all__ = [
+    "ALL_AXES",
     "API_1_OPTIONS",
     "API_VERSION",
+    "FIRST_AXIS",
+    "LEADING_AXES",
     "PATCH_COUNTS",
     "ROW_FORMATS",
     "Arguments",
@@ -58,6 +62,7 @@ __all__ = [
     "DeviceArray",
     "Expected",
     "Fault",
+    "GuardSupport",
     "InvalidInput",
     "Kernel",
     "Launch",
@@ -67,11 +72,10 @@ __all__ = [
     "Prepared",
     "Probe",
     "Product",
+    "Recipe",
     "Role",
     "RowFormat",
     "Runner",
-    "Sample",
-    "Shortcut",
     "Signature",
     "Step",
     "Table",

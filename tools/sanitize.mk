@@ -34,7 +34,7 @@ sanitize-kit: $(SANITIZED)/built
 # pytest's usual capture would swallow the report of a process that aborts.
 sanitize-tests: $(SANITIZED)/built $(STAMPS)/extra-test
 	$(SANITIZED_PYTHON) -m pytest -p no:cacheprovider --capture=sys plugins/common/tests \
-		tests/runtime/test_tensor_shortcuts.py $(ARGS)
+		tests/runtime/test_guarded_tensors.py $(ARGS)
 
 sanitize-pool: $(SANITIZED)/pool_stress
 	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $<

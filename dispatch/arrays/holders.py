@@ -19,12 +19,12 @@ Array = Any
 class ArrayHolder(ABC):
     """A value made of arrays, such as a table, which can be moved or laid out anew.
 
-    `shortcut_parts` may name the slots that hold all its arrays and all else that an op's
-    `prepare` reads, which lets calls on it take shortcuts.
+    `guard_parts` names the attributes that hold all that an op's `prepare` reads of it: arrays,
+    numbers, words, tuples of those, and objects that never change. Without any, no guard takes it.
     """
 
     __slots__ = ()
-    shortcut_parts: ClassVar[tuple[str, ...]] = ()
+    guard_parts: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def arrays(self) -> tuple[Array, ...]:

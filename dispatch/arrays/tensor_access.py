@@ -1,4 +1,4 @@
-"""What lets calls on PyTorch's tensors take the same shortcuts as calls on arrays."""
+"""What lets calls on PyTorch's tensors pass the same guard as calls on arrays."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ tensor_maker: ContextVar[Callable[[tuple[int, ...], np.dtype[Any]], Any] | None]
 
 
 class TensorAccess(NamedTuple):
-    """For a native shortcut that views tensors itself, through DLPack's exchange table.
+    """For a native guard that views tensors itself, through DLPack's exchange table.
 
     Only the two exact types are known to hold their values in their memory. `for_writing` gives a
     tensor's array and tells autograd that it changes.
@@ -38,7 +38,12 @@ class TensorAccess(NamedTuple):
 def tensor_access() -> TensorAccess | None:
     """None until the program has imported PyTorch."""
     tensor, parameter = if_imported("torch", "Tensor"), if_imported("torch.nn", "Parameter")
-    return TensorAccess(tensor, parameter, bfloat16(), _for_writing) if parameter else None
+    return _access(tensor, parameter) if parameter else None
+
+
+@functools.cache
+def _access(tensor: type, parameter: type) -> TensorAccess:
+    return TensorAccess(tensor, parameter, bfloat16(), _for_writing)
 
 
 def _for_writing(tensor: Any) -> Array:

@@ -59,6 +59,7 @@ class Optimizer(ArrayHolder):
     updated where they lie, and others are replaced by copies.
     """
 
+    guard_parts = ("facts",)
     rule: ClassVar[str]
     # The names of a table's state arrays, and whether each has one value to a row.
     slots: ClassVar[tuple[str, ...]] = ()
@@ -102,6 +103,7 @@ class Optimizer(ArrayHolder):
         """The constructor's arguments as they are now."""
         return {name: getattr(self, name) for name in self._names}
 
+    @property
     def facts(self) -> tuple[str, bool, bool]:
         """For choosing a kernel: the rule, whether it is lazy, and whether its decay is coupled."""
         return self.rule, True, False

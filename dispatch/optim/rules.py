@@ -105,6 +105,7 @@ class Adam(Optimizer):
             decoupled_weight_decay=decoupled_weight_decay,
         )
 
+    @property
     def facts(self) -> tuple[str, bool, bool]:
         return self.rule, self.lazy, self.weight_decay > 0 and not self.decoupled_weight_decay
 

@@ -16,7 +16,7 @@ from ..arrays.holders import ArrayHolder
 from ..arrays.jagged import Jagged
 from ..arrays.reading import as_array, is_foreign_array
 from ..runtime.fingerprints import plain_text
-from ..runtime.options import is_list_of_words
+from ..runtime.options import is_option
 from ..tables.group import TableGroup
 from ..tables.table import Table
 from ..workloads.call_schema import layout_of
@@ -110,7 +110,7 @@ def _of_bags(bags: Jagged) -> Form:
 
 
 def _of_list(items: Any) -> Form:
-    if is_list_of_words(items):
+    if is_option(items):
         return (tuple(items),)
     try:
         entries = sum(map(len, items))

@@ -17,7 +17,7 @@ from ..arrays.device_api import Device
 from ..arrays.holders import ArrayHolder, arrays_in
 from ..arrays.jagged import Jagged
 from ..arrays.reading import as_array, is_foreign_array
-from ..runtime.options import is_list_of_words
+from ..runtime.options import is_option
 from ..runtime.outputs import kernel_can_fill
 from ..runtime.routes import Binding, Route
 from ..runtime.spec import Arguments, Operands, Work
@@ -146,5 +146,5 @@ def _is_host_data(value: Any) -> bool:
     if isinstance(value, Jagged):
         value = value.values
     if isinstance(value, np.ndarray | list | tuple | range):
-        return not is_list_of_words(value)
+        return not is_option(value)
     return is_foreign_array(value) and isinstance(as_array(value, "an argument"), np.ndarray)

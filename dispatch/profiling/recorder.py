@@ -11,8 +11,9 @@ from typing import Any
 from numpy import ndarray
 
 from ..runtime.backends import discovery_lock
+from ..runtime.guards import GuardFunction
 from ..runtime.routes import Route, set_observer
-from ..runtime.spec import Operands, Shortcut
+from ..runtime.spec import Operands
 from ..tables.group import TableGroup
 from .bags import with_bags_as_read
 from .forms import form_of, takers
@@ -61,16 +62,16 @@ class _Recorder:
                 log.add_marks(tally, start, *marks)
         return result
 
-    def watching(self, route: Route, shortcut: Shortcut) -> Shortcut:
+    def watching(self, route: Route, guard: GuardFunction) -> GuardFunction:
         """So that a repeated call is timed on the path that it takes without the profiler."""
 
         def run(args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
             start = perf_counter_ns()
-            result = shortcut(args, kwargs, out)
+            result = guard(args, kwargs, out)
             elapsed = perf_counter_ns() - start
-            if result is None or (thread := get_ident()) in self._threads_in_a_call:
+            if result is NotImplemented or (thread := get_ident()) in self._threads_in_a_call:
                 return result
-            key = _tally_key([thread, shortcut], args, kwargs, out)
+            key = _tally_key([thread, guard], args, kwargs, out)
             for log in self.logs:
                 tally = log.tallies.get(key)
                 if tally is None:
@@ -116,7 +117,7 @@ def _tally_key(
             parts.append((value,))
         else:
             parts.append(takers.get(type(value), form_of)(value))
-            # A group's form leaves out its features, and one shortcut serves any of them.
+            # A group's form leaves out its features, and one guard serves any of them.
             if TableGroup in type(value).__mro__:  # `isinstance` is slow on an abstract class.
                 parts[1] = (parts[1], value.format)
     if kwargs:

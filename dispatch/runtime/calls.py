@@ -25,17 +25,17 @@ def call(op: str, /, *args: Any, backend: str | None = None, out: Any = None, **
         route = None
     if route is None:
         route = policy.route(op)
-    shortcut = route.shortcut
-    result = shortcut(args, kwargs, out)
-    return route.run(args, kwargs, out) if result is None else result
+    guard = route.guard
+    result = guard(args, kwargs, out)
+    return route.run(args, kwargs, out) if result is NotImplemented else result
 
 
 def call_for_tensors(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`call`, with tensors for results. It takes neither `out` nor `backend`."""
     policy = current_policy()
     route = policy.routes.get(op) or policy.route(op)
-    result = route.shortcut(args, kwargs, None)
-    return as_tensors(route.run(args, kwargs, None) if result is None else result)
+    result = route.guard(args, kwargs, None)
+    return as_tensors(route.run(args, kwargs, None) if result is NotImplemented else result)
 
 
 def call_beside(tensor: Any, op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -54,7 +54,9 @@ def call_beside(tensor: Any, op: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 def call_unforced(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """`call` for the core's own steps, which a backend named for the user's op may lack."""
-    return current_policy().unforced().route(op).run(args, kwargs, out)
+    route = current_policy().unforced().route(op)
+    result = route.guard(args, kwargs, out)
+    return route.run(args, kwargs, out) if result is NotImplemented else result
 
 
 @untraced

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from ..arrays.wording import quoted
+from .guards import GuardSupport
 from .patches import settling
 from .signature import Signature
-from .spec import ShortcutMaker
 
 Config = Mapping[str, int | str | bool]
 Runner = Callable[..., Any]
@@ -75,10 +75,7 @@ class Kernel:
     refuse: `(signature, threads)` to the reason why this kernel cannot run the call, or None.
     configs: `(signature, threads)` to the tunable configurations, the default first.
     variant: `(signature, config)` to a more precise name than `name`, for reports.
-    shortcut: lets repeated calls skip `prepare`, if they move no data. It takes the shortcut that
-        it last returned for this op, or None, and a `Sample`. It returns None, or a function of a
-        call's `(args, kwargs, out)` that serves both. That must check them itself, and return None
-        unless they are valid and have the signature of a sample.
+    guard: the plugin's native guard, which lets repeated calls skip `prepare`.
     settle: wraps a bound function that reads tables, so that it sees whole rows during
         `Table.set_rows`. Replace it only with a faster equal.
     out: the outputs that the bound function fills when given `out=`: aligned C-contiguous ones,
@@ -96,7 +93,7 @@ class Kernel:
     refuse: Callable[[Signature, int], str | None] = _accept
     configs: Callable[[Signature, int], Sequence[Config]] = _one_config
     variant: Callable[[Signature, Config], str] | None = None
-    shortcut: ShortcutMaker | None = None
+    guard: GuardSupport | None = None
     settle: Callable[[Runner], Runner] = settling
     out: Outputs = "never"
     repeatable: bool = True

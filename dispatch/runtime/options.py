@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..arrays.bag_forms import is_bag_form
+from ..arrays.device_api import DeviceArray
+from ..arrays.holders import ArrayHolder
+from ..arrays.reading import is_foreign_array
 from .signature import Signature
 
+_SCALARS = (int, float, str, bytes, type, np.generic, np.dtype)
 # In a kernel's `options`, it stands for all those that plugin API 1 had.
 API_1_OPTIONS = "the options of API 1"
 
@@ -30,11 +37,26 @@ def in_api_1(plain: Hashable, *others: Hashable) -> Option:
 FLAG_IN_API_1 = in_api_1(False, True)
 
 
-def is_list_of_words(value: object) -> bool:
-    """Such a list is an option, as a mode for each feature is, and not data."""
-    if not isinstance(value, list | tuple) or not value:
-        return False
-    return all(isinstance(item, str) for item in value)
+def is_option(value: Any) -> bool:
+    """Whether an argument says how to run a call, as a mode for each feature does, or is data."""
+    if value is None or isinstance(value, _SCALARS):
+        return True
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "U" and value.ndim == 1
+    if isinstance(value, list | tuple | Mapping):
+        items = value.values() if isinstance(value, Mapping) else value
+        return bool(value) and all(isinstance(item, str) for item in items)
+    is_array = isinstance(value, ArrayHolder | DeviceArray) or is_foreign_array(value)
+    return not (is_array or hasattr(value, "__len__") or is_bag_form(value))
+
+
+def frozen(option: Any) -> Any:
+    """The option as it is now, whatever its owner does to it."""
+    if isinstance(option, np.ndarray):
+        return tuple(option.tolist())
+    if isinstance(option, Mapping):
+        return dict(option)
+    return tuple(option) if isinstance(option, list) else option
 
 
 def undeclared(

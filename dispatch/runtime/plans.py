@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..arrays.bag_forms import is_bag_form
-from ..arrays.holders import ArrayHolder
-from ..arrays.reading import as_array, is_foreign_array
+from ..arrays.reading import as_array
 from ..arrays.transfers import download
 from .operands import Role
-from .options import is_list_of_words
+from .options import frozen, is_option
 from .routes import Route
 from .spec import Arguments, OpSpec, Prepared
 
@@ -22,43 +18,39 @@ _DATA = object()
 
 def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
     key, _ = shared.prepare(*sample.args, **sample.kwargs)
-    route = Route(shared.spec, shared.settings, _with_options_bound(shared.spec, sample))
+    options = _options_of(shared.spec, sample)
+    defaults = {name: value for name, value in options.items() if value is not _DATA}
+    route = Route(shared.spec, shared.settings, _with_options(shared.spec, options), defaults)
     route.binding(key)
 
     def run(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        shortcut = route.shortcut
-        result = shortcut(args, kwargs, out)
-        return route.run(args, kwargs, out) if result is None else result
+        guard = route.guard
+        result = guard(args, kwargs, out)
+        return route.run(args, kwargs, out) if result is NotImplemented else result
 
     run.__name__ = run.__qualname__ = f"planned_{route.spec.name}"
     return run
 
 
-def _as_option(value: Any) -> Any:
-    """The value to bind, or `_DATA`."""
-    if isinstance(value, str | bytes | type | np.generic | np.dtype):
-        return value
-    if is_list_of_words(value):
-        return tuple(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind == "U" and value.ndim == 1:
-        return tuple(value.tolist())
-    if isinstance(value, Mapping) and is_list_of_words(list(value.values())):
-        return dict(value)
-    if getattr(value, "ndim", None) == 0:
+def _options_of(spec: OpSpec, sample: Arguments) -> dict[str, Any]:
+    """The value to bind for each argument, or `_DATA`."""
+    # Bags may come in another form next time, and the op itself objects if they have none.
+    forms = (Role.OFFSETS, Role.LENGTHS)
+    given = spec.by_name(sample.args, sample.kwargs)
+    return {n: _bound(value) for n, value in given.items() if spec.roles.get(n) not in forms}
+
+
+def _bound(value: Any) -> Any:
+    if getattr(value, "ndim", None) == 0 and not is_option(value):
         return download(as_array(value, "an option"))[()]
-    is_data = hasattr(value, "__len__") or isinstance(value, ArrayHolder) or is_foreign_array(value)
-    return _DATA if is_data or is_bag_form(value) else value
+    return frozen(value) if is_option(value) else _DATA
 
 
-def _with_options_bound(spec: OpSpec, sample: Arguments) -> Callable[..., Prepared]:
+def _with_options(spec: OpSpec, bound: dict[str, Any]) -> Callable[..., Prepared]:
     declared = inspect.signature(spec.prepare, follow_wrapped=False)
     parameters = list(declared.parameters.values())
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     nameless = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
-    given = {**dict(zip(positional, sample.args, strict=False)), **sample.kwargs}
-    # Bags may come in another form next time, and the op itself objects if they have none.
-    forms = (Role.OFFSETS, Role.LENGTHS)
-    bound = {n: _as_option(value) for n, value in given.items() if spec.roles.get(n) not in forms}
     # What is left for the plan to fill in, by the number of positional arguments.
     rest = [
         {name: value for name, value in bound.items() if name not in positional[:count]}

@@ -5,35 +5,31 @@ from __future__ import annotations
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any, Protocol
 
 from ..arrays.device_api import Device
 from ..arrays.holders import HOST
-from ..arrays.reading import as_array
-from ..arrays.tensor_access import is_host_tensor
 from ..arrays.tensors import mark_written, untraced
 from ..arrays.transfers import staged
 from . import registry
 from .backends import discovery_lock
 from .errors import InvalidInput, cause_of
 from .faults import after_recorded
+from .guards import Guard, GuardFunction, GuardSupport, PreparedCall, either, no_guard
 from .interrupts import uninterrupted
 from .kernel import Kernel, Launch, Runner
 from .operands import Role
 from .outputs import checked_output, copy_into, kernel_can_fill
 from .selection import Offer, resolve
 from .settings import Settings
-from .shortcuts import Sample, either, no_shortcut
 from .signature import Signature
-from .spec import Operands, OpSpec, Prepared, Shortcut, ShortcutMaker
+from .spec import Operands, OpSpec, Prepared
 from .store import TuningWarning
 
 MAX_CACHED_KEYS = 1024
-# Making a shortcut costs as much as several calls, so each further one waits this much longer.
-CALLS_BEFORE_SHORTCUT = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -49,8 +45,7 @@ class Binding:
     device: Device | None = None
     moves_data: bool = False
     is_deferred: bool = False
-    long_calls: int = 0  # Since its last try at a shortcut.
-    tries: int = 0
+    guard: GuardSupport | None = None
     chosen_between: tuple[int, int] = (0, 0)  # By `perf_counter_ns`.
 
     def run(self, operands: Operands, out: Any = None) -> Any:
@@ -99,7 +94,9 @@ def bind(
 def _chosen(spec: OpSpec, signature: Signature, settings: Settings) -> Binding:
     offer, launch, choice = resolve(spec, signature, settings)
     try:
-        return bind(spec, signature, offer, launch, settings.checks)
+        binding = bind(spec, signature, offer, launch, settings.checks)
+        binding.guard = _guard_for(binding, settings)
+        return binding
     except Exception as error:
         if not choice.tuned:
             raise
@@ -108,26 +105,56 @@ def _chosen(spec: OpSpec, signature: Signature, settings: Settings) -> Binding:
     return _chosen(spec, signature, settings._replace(tuning="off"))
 
 
-class Route:
-    """One op under one policy or plan: the cache from a call's key to its kernel."""
+def _guard_for(binding: Binding, settings: Settings) -> GuardSupport | None:
+    if binding.spec.guard is None or binding.moves_data:
+        return None
+    if binding.offer.backend != registry.REFERENCE or settings.named_backend(binding.spec.name):
+        return binding.kernel.guard
+    # The reference has won on merit, as the BLAS may, so it borrows a CPU plugin's.
+    for backend in registry.enabled(settings.disable):
+        for kernel in () if backend.is_accelerator else backend.kernels:
+            if kernel.guard:
+                return GuardSupport(kernel.guard.make)
+    return None
 
-    __slots__ = ("__weakref__", "_made", "bindings", "prepare", "settings", "shortcut", "spec")
+
+class Route:
+    """One op under one policy or plan: the cache from a call's key to its kernel.
+
+    A plan's `prepare` fills in its options, which are `defaults`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_defaults",
+        "_guards",
+        "bindings",
+        "guard",
+        "prepare",
+        "settings",
+        "spec",
+    )
 
     def __init__(
-        self, spec: OpSpec, settings: Callable[[], Settings], prepare: Callable[..., Prepared]
+        self,
+        spec: OpSpec,
+        settings: Callable[[], Settings],
+        prepare: Callable[..., Prepared],
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         self.spec = spec
         self.settings = settings
         self.prepare = prepare
-        self.shortcut: Shortcut = no_shortcut
+        self.guard: GuardFunction = no_guard
         self.bindings: dict[Hashable, Binding] = {}
-        self._made: dict[tuple[ShortcutMaker, bool], Shortcut] = {}
+        self._defaults = defaults or {}
+        self._guards: dict[str, Guard] = {}  # By device.
         with discovery_lock:
             _routes.add(self)
 
     @untraced
     def run(self, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
-        """A call that took no shortcut."""
+        """A call that the guard has declined."""
         if _observer is not None:
             return _observer.run(self, args, kwargs, out)
         binding, operands, out = self.admit(args, kwargs, out)
@@ -139,15 +166,17 @@ class Route:
         """All that comes before the kernel: the checks, and choosing it."""
         key, operands = self.prepare(*args, **kwargs) if kwargs else self.prepare(*args)
         binding = self.bindings.get(key) or self.binding(key)
+        given_out = out
         if out is not None:
             inputs = (*args, *kwargs.values())
             out = checked_output(out, self.spec, binding.signature, operands, inputs)
             mark_written(out)
         for name in self.spec.writes:
             mark_written(self.spec.by_name(args, kwargs).get(name))
-        binding.long_calls += 1
-        if binding.long_calls >= CALLS_BEFORE_SHORTCUT:
-            self._consider_shortcut(key, binding, args, kwargs, out, operands)
+        if binding.guard and (out is None or kernel_can_fill(binding.kernel, out)):
+            given = (args, kwargs, given_out, self._defaults)
+            bound = (binding.signature.device, binding.runner, operands)
+            self._teach_guard(key, binding, PreparedCall(self.spec, *given, *bound))
         return binding, operands, out
 
     def binding(self, key: Hashable) -> Binding:
@@ -164,47 +193,25 @@ class Route:
         with discovery_lock:
             # A new dict, so that a look-up still resolving in another thread fills the old one.
             self.bindings = {}
-            self._made, self.shortcut = {}, no_shortcut
+            self._guards, self.guard = {}, no_guard
 
-    def _consider_shortcut(
-        self,
-        key: Hashable,
-        binding: Binding,
-        args: Operands,
-        kwargs: dict[str, Any],
-        out: Any,
-        operands: Operands,
-    ) -> None:
-        binding.tries += 1
-        binding.long_calls = -binding.tries * CALLS_BEFORE_SHORTCUT
-        spec, make = self.spec, binding.kernel.shortcut
-        if make is None or binding.moves_data or spec.writes:
-            return
-        if out is not None and not kernel_can_fill(binding.kernel, out):
-            return
-        if not spec.prepare_reads_values and any(map(is_host_tensor, (*args, *kwargs.values()))):
-            # A shortcut sees tensors as arrays.
-            args = tuple(map(_viewed, args))
-            kwargs = {name: _viewed(value) for name, value in kwargs.items()}
-            _, operands = self.prepare(*args, **kwargs)
-        call = args, kwargs, out, operands
-        sample = Sample(spec, binding.signature, binding.runner, *call, binding.is_deferred)
+    def _teach_guard(self, key: Hashable, binding: Binding, call: PreparedCall) -> None:
         with discovery_lock:
-            kind = make, binding.device is not None
-            is_current = self.bindings.get(key) is binding
-            if is_current and (shortcut := make(self._made.get(kind), sample)):
-                self._made[kind] = shortcut
-                self.offer_shortcuts()
+            if not binding.guard or self.bindings.get(key) is not binding:
+                return
+            guard = self._guards.get(call.device)
+            if guard is None or guard.is_outdated:
+                guard = self._guards[call.device] = Guard(binding.guard)
+                self.offer_guards()
+            guard.learn(call, binding.guard.conversions)
 
-    def offer_shortcuts(self) -> None:
-        # An observer times a device's calls by its marks, which only the long path makes.
-        made = [s for (_, on_device), s in self._made.items() if not (on_device and _observer)]
-        offered = [_observer.watching(self, s) if _observer else s for s in made]
-        self.shortcut = functools.reduce(either, offered) if offered else no_shortcut
-
-
-def _viewed(value: Any) -> Any:
-    return as_array(value, "a tensor") if is_host_tensor(value) else value
+    def offer_guards(self) -> None:
+        offered = [guard.run for guard in self._guards.values()]
+        if _observer:
+            # It times a device's calls by its marks, which only the long path makes.
+            on_host = self._guards.get(HOST)
+            offered = [_observer.watching(self, on_host.run)] if on_host else []
+        self.guard = functools.reduce(either, offered) if offered else no_guard
 
 
 class Observer(Protocol):
@@ -213,8 +220,8 @@ class Observer(Protocol):
     def run(self, route: Route, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
         """Make a call, by `route.admit` and then its binding's `run`."""
 
-    def watching(self, route: Route, shortcut: Shortcut) -> Shortcut:
-        """A stand-in for a shortcut. Unlike a flag, it costs unobserved calls nothing."""
+    def watching(self, route: Route, guard: GuardFunction) -> GuardFunction:
+        """A stand-in for a guard. Unlike a flag, it costs unobserved calls nothing."""
 
 
 _routes: weakref.WeakSet[Route] = weakref.WeakSet()
@@ -226,7 +233,7 @@ def set_observer(observer: Observer | None) -> None:
     with discovery_lock:
         _observer = observer
         for route in list(_routes):
-            route.offer_shortcuts()
+            route.offer_guards()
 
 
 def forget_choices() -> None:

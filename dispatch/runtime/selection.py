@@ -238,7 +238,6 @@ def _reference_kernel(spec: OpSpec) -> Kernel:
         name=f"{spec.name}_reference",
         bind=lambda signature, launch: functools.partial(spec.reference, signature),
         cost=spec.reference_cost,
-        shortcut=spec.reference_shortcut,
         out="rows" if "out" in inspect.signature(spec.reference).parameters else "never",
         repeatable=spec.reference_repeatable,
     )

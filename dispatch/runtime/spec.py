@@ -21,11 +21,6 @@ CALL_PARAMETERS = ("out", "backend")
 
 Operands = tuple[Any, ...]
 Prepared = tuple[Hashable, Operands]
-# Takes a call's `(args, kwargs, out)` and returns its result, or None to decline.
-Shortcut = Callable[[Operands, dict[str, Any], Any], Any]
-# Takes the shortcut that it last returned for the op, or None, and a `Sample`. Returns one that
-# also serves calls like the sample, or None if it cannot.
-ShortcutMaker = Callable[[Shortcut | None, Any], Shortcut | None]
 
 
 class Arguments:
@@ -102,20 +97,19 @@ class OpSpec:
     """An op.
 
     prepare: a plain function with the op's public parameters. It checks and converts them and
-        returns `(key, operands)`. It runs on every call that takes no shortcut. It may declare
+        returns `(key, operands)`. It runs on every call that no guard knows. It may declare
         `out` and `backend`, which it never receives.
     operands: a NamedTuple class that names the operands. Its annotations, and those of `prepare`,
         may give a `Role`. An operand that a later option adds comes last, and only with it.
     options: the facts that change what a kernel must do, each as an `Option`.
-    prepare_reads_values: False if it looks only at its arrays' types, shapes and strides. A
-        kernel's `shortcut` can then repeat its work.
-    varying_operands: for such an op without `operands`, the positions of its ids and weights.
+    guard: `(recipe, *operands)` to the operands, with a `Source` from the `Recipe` in place of each
+        that changes from call to call. With it, calls on plain arrays skip `prepare`, which must
+        then read no array's values.
     describe: turns a key into a `Signature`. Not needed if the key is one.
     reference: `(signature, *operands)`, in NumPy. If it has an `out` parameter, it is given
         outputs whose rows are contiguous.
     reference_cost: `(signature, threads)` to estimated microseconds.
     reference_repeatable: whether the reference gives the same bits for every layout.
-    reference_shortcut: like a kernel's `shortcut`, for the reference.
     result: `(signature, *operands)` to `(shape, dtype)`, from no array's values. With it the op
         accepts `out=`, which the dispatcher checks, and has `result_of`.
     diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the
@@ -135,12 +129,10 @@ class OpSpec:
     reference: Callable[..., Any]
     operands: Any = None
     options: Mapping[str, Option] = field(default_factory=dict, hash=False)
-    prepare_reads_values: bool = True
-    varying_operands: tuple[int, ...] = ()
+    guard: Callable[..., Operands] | None = None
     describe: Callable[[Any], Signature] = _key_is_signature
     reference_cost: Callable[[Signature, int], float] = _slower_than_any_kernel
     reference_repeatable: bool = True
-    reference_shortcut: ShortcutMaker | None = None
     result: Callable[..., tuple[tuple[int, ...], Any]] | None = None
     diagnose: Callable[..., Operands | None] | None = None
     expected: Callable[..., Expected] | None = None

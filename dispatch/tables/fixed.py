@@ -113,8 +113,8 @@ def _borrowing(kind: Any, *parts: str) -> Any:
 
         return property(read, slot.__set__)
 
-    # A shortcut compares only forms, so it may skip the check that its kernel then makes.
-    raw = {f"_raw_{name}": getattr(kind, name) for name in kind.shortcut_parts}
+    # A guard compares only forms, so it may skip the check that its kernel then makes.
+    raw = {f"_raw_{name}": getattr(kind, name) for name in kind.guard_parts}
     guarded = {name: checked(name, getattr(kind, name)) for name in parts}
-    members = {"__slots__": (), "shortcut_parts": tuple(raw), **raw, **guarded}
+    members = {"__slots__": (), "guard_parts": tuple(raw), **raw, **guarded}
     return type(kind)(kind.__name__, (kind,), members)

@@ -78,7 +78,7 @@ class TableGroup(Weights):
         "index_remapping",
         "tables",
     )
-    shortcut_parts = ("format", "held_arrays")
+    guard_parts = ("format",)
     tables: tuple[Table, ...]
     feature_table_map: tuple[int, ...]
     feature_names: tuple[str, ...] | None

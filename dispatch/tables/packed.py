@@ -47,7 +47,7 @@ class PackedMatrix(Weights):
     """
 
     __slots__ = ("data", "shape")
-    shortcut_parts: ClassVar[tuple[str, ...]] = __slots__
+    guard_parts: ClassVar[tuple[str, ...]] = __slots__
     data: Array
     shape: tuple[int, int]
 
@@ -127,7 +127,7 @@ class ScaledMatrix(PackedMatrix):
     """
 
     __slots__ = ("scales", "sums")
-    shortcut_parts = (*PackedMatrix.__slots__, *__slots__)
+    guard_parts = (*PackedMatrix.__slots__, *__slots__)
     scales: Array
     sums: Array
 

@@ -48,7 +48,8 @@ class Table(Weights):
     `scale_bias` is the float32 [rows, 2] array of the "split" layout, else None.
     """
 
-    __slots__ = shortcut_parts = ("data", "format", "scale_bias")
+    __slots__ = ("data", "format", "scale_bias")
+    guard_parts = ("data", "format")
     data: Array
     scale_bias: Array
     format: TableFormat

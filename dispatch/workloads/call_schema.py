@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from ..arrays.device_api import DeviceArray
 from ..arrays.holders import Array, arrays_in, device_of
-from ..arrays.imported import if_imported
 from ..arrays.jagged import Jagged
 from ..arrays.reading import as_array, is_foreign_array
 from ..arrays.transfers import download
 from ..optim import Optimizer
 from ..runtime.operands import Role
-from ..runtime.options import is_list_of_words
+from ..runtime.options import is_option
 from ..runtime.spec import CALL_PARAMETERS, Arguments, OpSpec
 from ..tables.group import TableGroup
 from ..tables.packed import PackedMatrix
@@ -26,6 +25,7 @@ from .undeclared import apparent_role, is_permutation
 Schema = dict[str, Any]
 # How to draw an array of integers. Profiles hold these words.
 OFFSETS, COUNTS, PERMUTATION, IDS = "offsets", "counts", "permutation", "ids"
+_JSON_TYPES = (type(None), int, float, str, list, tuple, np.generic)
 RoleOf = Callable[[NDArray[Any]], Role | None]
 
 
@@ -49,7 +49,7 @@ def call_schema(
     bound = inspect.signature(prepare, follow_wrapped=False).bind(*call.args, **call.kwargs)
     bound.apply_defaults()
     for name in bound.arguments.keys() & spec.options.keys() & facts.keys():
-        if _is_other_spelling(bound.arguments[name]):
+        if is_option(value := bound.arguments[name]) and not isinstance(value, _JSON_TYPES):
             bound.arguments[name] = facts[name]
     args = list(map(_readable, bound.args))
     kwargs = {n: _readable(value) for n, value in bound.kwargs.items() if n not in CALL_PARAMETERS}
@@ -65,11 +65,6 @@ def call_schema(
         "args": list(map(described, names, args)),
         "kwargs": {name: described(name, value) for name, value in kwargs.items()},
     }
-
-
-def _is_other_spelling(option: Any) -> bool:
-    is_words = isinstance(option, np.ndarray) and option.dtype.kind == "U"
-    return is_words or isinstance(option, Mapping) or type(option) is if_imported("torch", "dtype")
 
 
 def _is_dense(fastest_first: list[tuple[int, int]], step: int) -> bool:
@@ -91,7 +86,7 @@ def _schema(value: Any, role_of: RoleOf) -> Any:
         return value
     if isinstance(value, np.ndarray | DeviceArray):
         return _of_array(value, role_of)
-    if is_list_of_words(value):
+    if isinstance(value, list | tuple) and is_option(value):
         return {"type": "items", "items": list(value)}
     if isinstance(value, Jagged):
         values, weights = _of_array(value.values, role_of), _schema(value.weights, role_of)

@@ -9,7 +9,8 @@ find_package(Threads REQUIRED)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PLUGIN}/src/ops/*.cu ${PLUGIN}/src/runtime/*.cu)
 file(GLOB runtime_sources CONFIGURE_DEPENDS ${PLUGIN}/src/runtime/*.cpp)
-file(GLOB binding_sources CONFIGURE_DEPENDS ${PLUGIN}/src/python/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS ${PLUGIN}/src/python/*.cpp
+     ${PLUGIN}/common/src/guard/*.cpp ${PLUGIN}/../common/src/guard/*.cpp)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

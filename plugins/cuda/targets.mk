@@ -49,7 +49,7 @@ cuda-stand-in: $(STAMPS)/extra-build
 	MAKEFLAGS= $(BIN)/ninja --quiet -C $(STAND_IN)
 
 # From the sdist, so that the wheel that is tested is the one that `make dist` ships.
-build/cuda/built: $(call files_under,plugins/cuda) plugins/common/src/runtime/dlpack.h \
+build/cuda/built: $(call files_under,plugins/cuda plugins/common/src/guard) \
 		$(if $(NVCC),,$(OWN_CUDA)/lib64) | $(STAMPS)/extra-build $(STAMPS)/extra-dist \
 		$(TOOLCHAIN:%=%/made)
 	rm -rf build/cuda/wheel build/cuda/site && mkdir -p $(@D)

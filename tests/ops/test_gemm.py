@@ -96,7 +96,7 @@ def test_zero_points_follow_their_matrices_through_a_batch(cpu_backend, rng, a_s
     b = np.broadcast_to(rng.integers(0, 256, (9, 5), np.uint8), (*b_batch, 9, 5))
     by_row = [(*a_shape[:-1], 1), (a_shape[-2], 1), (*a_shape[:-2], 1, 1)]
     for rows, columns in itertools.product(by_row, [(5,), (*b_batch, 1, 5), (1,)]):
-        for _ in range(20):  # The later calls take the shortcut.
+        for _ in range(20):  # The later calls pass the guard.
             a_zero, b_zero = (rng.integers(0, 256, shape, np.uint8) for shape in (rows, columns))
             wanted = (a.astype(int) - a_zero) @ (b.astype(int) - b_zero)
             assert (gemm_int8(a, b, a_zero, b_zero, backend=cpu_backend) == wanted).all()
@@ -216,7 +216,7 @@ def test_scratch_memory_does_not_grow_with_the_matrices(cpu_backend):
 
 @pytest.mark.parametrize("as_b", [np.asarray, np.asfortranarray, dispatch.pack])
 def test_a_call_after_many_alike_is_still_checked(backend, rng, as_b):
-    """Repeated calls take a shortcut past the usual checks."""
+    """Repeated calls skip `prepare`."""
     a, b = whole(rng, 4, 6), whole(rng, 6, 6)
     taller = np.vstack([a, a[:1]])
     unlike = (a[:3], taller, a[:, ::-1], a.astype(">f4"), a.astype(np.float16), a[None], a.tolist())

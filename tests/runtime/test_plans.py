@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import dispatch
-from dispatch.runtime import routes
 from support import W
 
 A, B = np.full((1, 4), 130, np.uint8), np.ones((4, 1), np.int8)
-REPEATS = range(2 * routes.CALLS_BEFORE_SHORTCUT)
+REPEATS = range(3)  # The later calls pass the guard.
 
 
 @pytest.mark.parametrize("zero_point", [128, np.uint8(128), np.array(128)], ids=repr)

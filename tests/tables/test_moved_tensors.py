@@ -7,7 +7,6 @@ import pytest
 
 import support
 from dispatch import Table, TableGroup, ops, optim
-from dispatch.runtime.routes import CALLS_BEFORE_SHORTCUT
 from support import W
 
 IDS, OFFSETS = np.array([3]), np.array([0, 1])
@@ -47,7 +46,7 @@ def test_a_view_of_a_moved_tensor_is_an_error(torch, backend, tmp_path, view, mo
     tensor = torch.tensor(values)
     value = make(tensor)
     copies = value.map_arrays(np.copy), pickle.loads(pickle.dumps(value))
-    for _ in range(3 * CALLS_BEFORE_SHORTCUT):
+    for _ in range(3):
         assert look_up(value) == [[8, 80]]
     MOVES[move](tensor)
     for use in (look_up, pickle.dumps, lambda value: value.save(tmp_path / "saved")):

@@ -14,7 +14,6 @@ import pytest
 import dispatch
 from dispatch import Table, TableGroup, ops
 from dispatch.runtime import patches
-from dispatch.runtime.routes import CALLS_BEFORE_SHORTCUT
 from dispatch.workloads.samples import STORAGES, random_table
 from support import W
 
@@ -95,7 +94,7 @@ READERS = {
 }
 
 
-@pytest.mark.parametrize("calls", [0, 3 * CALLS_BEFORE_SHORTCUT])
+@pytest.mark.parametrize("calls", [0, 3])
 @pytest.mark.parametrize("reader", READERS)
 def test_a_reader_that_meets_half_a_write_waits_for_the_rest(backend, reader, calls):
     table, other, seen = Table.from_array(W), Table.from_array(W), []

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from numpy import ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ...arrays.bag_forms import WEIGHTS
-from ...arrays.convert import UNIT_STRIDES, as_choice, as_flag, as_floats, check_ndim
+from ...arrays.convert import as_choice, as_flag, as_floats, check_ndim
 from ...arrays.holders import Array
 from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Ids, Lengths, Offsets, Role, Values, Weights
 from ...runtime.options import FLAG_IN_API_1, in_api_1
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature, class_size
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
@@ -29,13 +29,13 @@ from .forms import (
     MODES,
     NO_PADDING,
     Bags,
-    are_plain_weights,
     as_bags,
     as_padding,
     bag_edges,
     is_unsigned,
     refuse_weights,
 )
+from .guarded import guarded_bags, guarded_padding
 from .pooling import Pooling
 from .pooling_bounds import expected_normalized, expected_pooling
 from .rounding import ROUNDING_OPTIONS, as_out_type, expected_rounded, result_type
@@ -97,30 +97,12 @@ def prepare(
         "wrap" reads row `index mod rows`.
     out_dtype: "float16" or "bfloat16" rounds the float32 result once, to nearest even.
     """
-    if type(weight) is not Table:
-        weight = as_table(weight, "weight")
-    form = weight.format
-    weights = per_sample_weights
-    # Arguments that need no conversion skip the converters, which would triple a small call's time.
-    if (
-        type(indices) is ndarray
-        and type(offsets) is ndarray
-        and lengths is None
-        and indices.strides == UNIT_STRIDES.get(indices.dtype)
-        and offsets.strides == UNIT_STRIDES.get(offsets.dtype)
-        and (include_last_offset is False or (include_last_offset is True and len(offsets)))
-        and (weights is None or (are_plain_weights(weights, indices) and form.dtype != "float64"))
-    ):
-        count = len(offsets) - include_last_offset
-    else:
-        closed = as_flag(include_last_offset, "include_last_offset")
-        indices, offsets, count, weights = as_bags(
-            indices, offsets, lengths, weights, closed, form.device, form.row.sum_type, bounds
-        )
-    if type(mode) is not str or mode not in MODES:
-        as_choice(mode, "mode", MODES)
-    if type(bounds) is not str or bounds not in BOUNDS:
-        as_choice(bounds, "bounds", BOUNDS)
+    weight = as_table(weight, "weight")
+    form, closed = weight.format, as_flag(include_last_offset, "include_last_offset")
+    given = (indices, offsets, lengths, per_sample_weights, closed)
+    indices, offsets, count, weights = as_bags(*given, form.device, form.row.sum_type, bounds)
+    as_choice(mode, "mode", MODES)
+    as_choice(bounds, "bounds", BOUNDS)
     if mode == "max" and (weights is not None or positional_weights is not None):
         given = positional_weights if weights is None else per_sample_weights
         refuse_weights(mode, given, "positional_weights" if weights is None else WEIGHTS)
@@ -139,7 +121,7 @@ def prepare(
         weights is not None,
         positional_weights is not None,
         padding_idx is not None,
-        l2_normalize is not False and as_flag(l2_normalize, "l2_normalize"),
+        as_flag(l2_normalize, "l2_normalize"),
         bounds,
         bounds == "wrap" and is_unsigned(indices),
         None if out_dtype is None else as_out_type(out_dtype, form.row.sum_type),
@@ -154,6 +136,14 @@ def prepare(
         padding,
         bounds == "skip",
     )
+
+
+def guard(call: Recipe, *operands: Any) -> Operands:
+    given = BagOperands(*operands)
+    table, bags = call.table("weight", given.table), guarded_bags(call, given.bags)
+    call.result_starts_with(bags.batch)
+    positional = call.passed("positional_weights", given.positional)
+    return table, *bags, positional, guarded_padding(call, given.padding), given.skip
 
 
 def describe(key: tuple[Any, ...]) -> Signature:
@@ -270,7 +260,7 @@ SPEC = OpSpec(
         **dict.fromkeys(("positional", "padded", "l2_normalize"), FLAG_IN_API_1),
         "mode": in_api_1("sum", "mean", "max"),
     },
-    prepare_reads_values=False,
+    guard=guard,
     describe=describe,
     result=result,
     reference=reference,

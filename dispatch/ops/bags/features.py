@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray
 from numpy.typing import NDArray
 
 from ...arrays.bag_forms import Target, as_ids, read_bags, refuse_form
-from ...arrays.convert import FLOAT32, UNIT_STRIDES, as_indices, entry
+from ...arrays.convert import as_indices, entry
 from ...arrays.holders import Array
 from ...arrays.jagged import Jagged
 from ...arrays.named_bags import check_not_a_row, is_named, opened, read_features
@@ -21,7 +20,7 @@ from ...runtime.signature import Signature, class_size
 from ...tables.formats import row_bytes
 from ...tables.group import PRUNED, TableGroup, check_remapping
 from .faults import bag_of, check_offsets, find, outside, report_bad_indices
-from .forms import Bags, are_plain_weights, as_bags, target_of
+from .forms import Bags, as_bags, target_of
 from .wrapping import Call, wrapped
 
 
@@ -31,33 +30,23 @@ def as_feature_bags(
     """(indices, offsets, batch, weights), where `offsets` has `features * batch + 1` entries."""
     form = group.format
     features = len(form.dims)
-    if not (
-        type(indices) is ndarray
-        and type(offsets) is ndarray
-        and lengths is None
-        and indices.strides == UNIT_STRIDES.get(indices.dtype)
-        and offsets.strides == UNIT_STRIDES.get(offsets.dtype)
-        and (weights is None or (are_plain_weights(weights, indices) and form.sum_type is FLOAT32))
-    ):
-        if offsets is None and lengths is None:
-            bags = _delimited(
-                group, indices, weights, target_of(form.device, form.sum_type, bounds)
+    if offsets is None and lengths is None:
+        bags = _delimited(group, indices, weights, target_of(form.device, form.sum_type, bounds))
+        return bags.values, bags.offsets, bags.bag_count // features, bags.weights
+    if group.feature_names and is_named(indices):
+        raise ValueError("indices has named features, which take no offsets or lengths")
+    if lengths is not None:
+        lengths = as_indices(lengths, "lengths", form.device)
+        if lengths.ndim == 2 and len(lengths) == features:
+            lengths = lengths.reshape((lengths.size,))
+        if lengths.ndim != 1 or lengths.size % features:
+            raise ValueError(
+                f"lengths has shape {lengths.shape}, but {features} features need"
+                f" [{features} * batch] or [{features}, batch]"
             )
-            return bags.values, bags.offsets, bags.bag_count // features, bags.weights
-        if group.feature_names and is_named(indices):
-            raise ValueError("indices has named features, which take no offsets or lengths")
-        if lengths is not None:
-            lengths = as_indices(lengths, "lengths", form.device)
-            if lengths.ndim == 2 and len(lengths) == features:
-                lengths = lengths.reshape((lengths.size,))
-            if lengths.ndim != 1 or lengths.size % features:
-                raise ValueError(
-                    f"lengths has shape {lengths.shape}, but {features} features need"
-                    f" [{features} * batch] or [{features}, batch]"
-                )
-        indices, offsets, _, weights = as_bags(
-            indices, offsets, lengths, weights, False, form.device, form.sum_type, bounds
-        )
+    indices, offsets, _, weights = as_bags(
+        indices, offsets, lengths, weights, False, form.device, form.sum_type, bounds
+    )
     batch, extra = divmod(len(offsets) - 1, features)
     if extra or batch < 0:
         raise ValueError(

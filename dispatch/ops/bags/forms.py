@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...arrays.bag_forms import WEIGHTS, Target, as_ids, as_weights, read_bags
-from ...arrays.convert import FLOAT32, INT64, as_indices, as_int, check_ndim
+from ...arrays.convert import INT64, as_indices, as_int, check_ndim
 from ...arrays.device_api import DeviceArray
 from ...arrays.holders import Array
 from ...arrays.shapes import ArrayShape
@@ -40,13 +40,6 @@ class Bags(NamedTuple):
 
 def is_unsigned(indices: Array) -> bool:
     return bool(indices.dtype.kind == "u")
-
-
-def are_plain_weights(weights: Any, indices: NDArray[Any]) -> bool:
-    """Whether weights for 1-D indices are ready for a kernel."""
-    if type(weights) is not np.ndarray or weights.dtype is not FLOAT32:
-        return False
-    return weights.strides == (4,) and len(weights) == len(indices)
 
 
 def refuse_weights(mode: str, given: Any, name: str = WEIGHTS) -> NoReturn:

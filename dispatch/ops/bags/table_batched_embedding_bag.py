@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ...arrays.convert import as_choice
 from ...arrays.holders import Array
 from ...runtime.operands import Ids, Lengths, Offsets, Role, Weights
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
 from ...tables.group import PRUNED, TableGroup, as_group
 from ..definition import Examples, core_op
@@ -30,6 +31,7 @@ from .features import (
     wrapped_features,
 )
 from .forms import BAG_OPTIONS, BOUNDS, Bags
+from .guarded import guarded_features
 from .modes import as_modes, check_modes, feature_modes, mode_option
 from .pooling import Pooling, RowReader
 from .pooling_bounds import expected_pooling
@@ -77,22 +79,25 @@ def prepare(
     whatever its weight, and counts in the mean. `mode` may list a mode for each feature, or map
     their names to modes. The other options are those of `embedding_bag`.
     """
-    if type(group) is not TableGroup:
-        group = as_group(group)
+    group = as_group(group)
     form = group.format
     indices, offsets, batch, weights = as_feature_bags(
         group, indices, offsets, lengths, per_sample_weights, bounds
     )
-    if type(mode) is not str or mode not in MODES:
-        mode = as_modes(mode, group, MODES)
-    if type(bounds) is not str or bounds not in BOUNDS:
-        as_choice(bounds, "bounds", BOUNDS)
-    if weights is not None or mode == "none":
-        check_modes(mode, group, weights, per_sample_weights)
+    mode = as_modes(mode, group, MODES)
+    as_choice(bounds, "bounds", BOUNDS)
+    check_modes(mode, group, weights, per_sample_weights)
     sizes = len(indices).bit_length(), batch.bit_length()
     rounding = None if out_dtype is None else as_out_type(out_dtype, form.sum_type)
     key = (form, indices.dtype, *sizes, mode, weights is not None, bounds, rounding)
     return key, (group, indices, offsets, batch, weights, bounds == "skip")
+
+
+def guard(call: Recipe, *operands: Any) -> Operands:
+    given = GroupOperands(*operands)
+    *bags, rows = guarded_features(call, given)
+    call.result_starts_with(rows)
+    return *bags, given.skip
 
 
 def result(signature: Signature, *operands: Any) -> tuple[tuple[int, int], np.dtype[Any]]:
@@ -182,7 +187,7 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=GroupOperands,
     options={**GROUP_OPTIONS, **BAG_OPTIONS, **ROUNDING_OPTIONS, "mode": mode_option(*MODES)},
-    prepare_reads_values=False,
+    guard=guard,
     describe=lambda key: group_signature(NAME, key[:-1], out_dtype=key[-1]),
     result=result,
     reference=reference,

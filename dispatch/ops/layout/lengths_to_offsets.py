@@ -12,6 +12,7 @@ from ...arrays.holders import Array, device_of
 from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Lengths
+from ...runtime.recipes import ALL_AXES
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
@@ -61,7 +62,7 @@ SPEC = OpSpec(
     name="lengths_to_offsets",
     prepare=prepare,
     operands=LengthsOperands,
-    prepare_reads_values=False,
+    guard=lambda call, lengths: (call.passed("lengths", lengths, ALL_AXES),),
     describe=keyed_by("lengths_to_offsets", ["dtype"], ["count"]),
     result=result,
     reference=reference,

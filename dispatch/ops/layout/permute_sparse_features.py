@@ -11,8 +11,9 @@ from ...arrays.convert import as_indices, check_ndim, entry
 from ...arrays.holders import Array, device_of
 from ...arrays.transfers import download
 from ...runtime.operands import Lengths, Permutation, Values
+from ...runtime.recipes import FIRST_AXIS, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import OpSpec, Prepared, Work
+from ...runtime.spec import Operands, OpSpec, Prepared, Work
 from ..bags.faults import outside
 from ..definition import Examples, core_op, keyed_by
 from .jagged import as_companion, as_feature_lengths, as_items, check_lengths, item_bytes
@@ -52,6 +53,17 @@ def prepare(
     return key, (order, counts, items, companion)
 
 
+def guard(call: Recipe, order: Array, lengths: Array, values: Array, weights: Array) -> Operands:
+    if weights is not None:
+        call.size("weights", equals=call.size("values"))
+    return (
+        call.passed("permutation", order),
+        call.passed("lengths", lengths, slice(1, None)),
+        call.passed("values", values, FIRST_AXIS),
+        call.passed("weights", weights),
+    )
+
+
 def diagnose(
     signature: Signature, permutation: Permutation, lengths: Lengths, values: Array, _: Array
 ) -> None:
@@ -82,7 +94,7 @@ SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
     operands=SparseOperands,
-    prepare_reads_values=False,
+    guard=guard,
     describe=keyed_by(NAME, ["item_bytes"], ["items", "bags", "features"]),
     reference=reference,
     reference_cost=lambda s, threads: (

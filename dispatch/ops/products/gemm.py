@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,24 +10,24 @@ from numpy import matmul, ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ...arrays.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
-from ...arrays.holders import HOST, Array
+from ...arrays.holders import Array
 from ...runtime.operands import LeftMatrix, RightMatrix, Values
 from ...runtime.options import FLAG_IN_API_1, in_api_1
-from ...runtime.shortcuts import Sample
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Shortcut
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared
 from ...tables.packed import PackedMatrix
 from ...tables.panels import PANEL_COLUMNS
 from ..definition import Examples, core_op
 from .blas import blas_microseconds
 from .matrices import (
-    CACHED_FORMS,
     MATRIX_OPTIONS,
     Form,
     Shape,
     as_given,
     as_matrices,
     form_of,
+    guarded_matrices,
     mismatched_types,
     multiply_in_blocks,
     product_of,
@@ -44,7 +43,6 @@ SUM_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
 }
 # Up to this many rows, one BLAS call for each panel beats unpacking the panels.
 ROWS_FOR_PANELS = 64
-SHORTCUT_FORMS = 256
 
 # No backend warns of overflow or NaN. NumPy keeps that setting in a context variable, and entering
 # a ready context takes a tenth of the time of `np.errstate`.
@@ -78,25 +76,20 @@ def prepare(
     float32 and float16 are summed in float32, which is the result's type; float64 stays float64.
     `b` may come from `dispatch.pack`, `bias` is [N], and `activation` is None or "relu".
     """
-    left: Array = a
-    right: Array = b
-    if type(a) is ndarray and type(b) is ndarray:
-        form = _host_form(a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
-    elif type(a) is ndarray and type(b) is PackedMatrix and type(b.data) is ndarray:
-        form = _host_form(a.shape, a.strides, a.dtype, b.shape, None, b.data.dtype)
-    else:
-        form = None
-    if form is None:
-        left, right, form = _converted(a, b)
+    left, right, form = _converted(a, b)
     if bias is not None:
         bias = _as_bias(bias, left, right, form)
-    if activation is not None and (type(activation) is not str or activation != "relu"):
+    if activation is not None:
         as_choice(activation, "activation", ("relu",))
     return (form, bias is not None, activation), (
         left.mT if form[0] else left,
         right.mT if form[1] else right,
         bias,
     )
+
+
+def guard(call: Recipe, a: Array, b: Array, bias: Array) -> Operands:
+    return *guarded_matrices(call, a, b, frees_rows=True), call.passed("bias", bias)
 
 
 def describe(key: tuple[Form, bool, str | None]) -> Signature:
@@ -127,38 +120,6 @@ def reference(signature: Signature, a: Array, b: Array, bias: Array, out: Array 
     return out
 
 
-def reference_shortcut(earlier: Shortcut | None, sample: Sample) -> Shortcut | None:
-    """`a @ b` for arrays like these. The BLAS empties the caches, which makes `prepare` slow."""
-    signature = sample.signature
-    # A plan's options are in the signature alone.
-    if sample.kwargs or signature["bias"] or signature["activation"]:
-        return None
-    a, b = sample.args
-    if not (type(a) is type(b) is ndarray and a.dtype is b.dtype and a.dtype in (FLOAT32, FLOAT64)):
-        return None
-    if a.ndim == b.ndim == 1:
-        return None
-    # `dot` reaches the same BLAS call 0.7 us sooner. But it copies strided operands, clears its
-    # result first, and with a K of 1 skips zeros that should meet a NaN.
-    is_plain = all(matrix.ndim <= 2 and matrix.flags.forc for matrix in (a, b)) and len(b) > 1
-    is_small = signature["m"] * signature["n"] <= 2048
-    products = dict([*getattr(earlier, "products", {}).items()][-SHORTCUT_FORMS:])
-    form = (a.shape, a.strides, b.shape, b.strides)
-    products[form] = a.dtype, ndarray.dot if is_plain and is_small else matmul
-
-    def multiply(args: tuple[Array, ...], kwargs: dict[str, Any], out: Array) -> Array:
-        if len(args) == 2 and out is None and not kwargs:
-            a, b = args
-            if type(a) is type(b) is ndarray:
-                known = products.get((a.shape, a.strides, b.shape, b.strides))
-                if known and a.dtype is b.dtype is known[0]:
-                    return _WITHOUT_WARNINGS.copy().run(known[1], a, b)
-        return None
-
-    vars(multiply)["products"] = products
-    return multiply
-
-
 @np.errstate(all="ignore")
 def expected(signature: Signature, a: Array, b: Array, bias: Array) -> Expected:
     left, right = (np.asarray(unpacked(x), np.float64) for x in as_given(signature, a, b))
@@ -186,22 +147,6 @@ def reference_cost(signature: Signature, threads: int) -> float:
     return float(cost)
 
 
-@functools.lru_cache(CACHED_FORMS)
-def _host_form(
-    a_shape: Shape,
-    a_strides: Shape,
-    a_dtype: np.dtype[Any],
-    b_shape: Shape,
-    b_strides: Shape | None,
-    b_dtype: np.dtype[Any],
-) -> Form | None:
-    """None unless the types are ready to use. Cached, since a small call has no time for it."""
-    if a_dtype not in SUM_TYPES or SUM_TYPES[a_dtype] is not SUM_TYPES.get(b_dtype):
-        return None
-    packed = b_strides is None
-    return form_of(a_shape, a_strides, a_dtype, b_shape, b_strides, b_dtype, packed, HOST)
-
-
 def _converted(given_a: Any, given_b: Any) -> tuple[Array, Array, Form]:
     a, b, device = as_matrices(given_a, given_b)
     # A list has no type of its own, so it takes that of the other side's sums.
@@ -227,9 +172,7 @@ def _as_float(matrix: Array, given: Any, list_type: np.dtype[Any]) -> Array:
 
 
 def _as_bias(bias: Array, a: Array, b: Array, form: Form) -> Array:
-    dtype = SUM_TYPES[a.dtype]
-    if type(bias) is not ndarray or bias.dtype is not dtype or not bias.flags.c_contiguous:
-        bias = as_floats(bias, "bias", form.device, dtype)
+    bias = as_floats(bias, "bias", form.device, SUM_TYPES[a.dtype])
     wanted = b.shape[1:][-1:] or (1,)
     if bias.shape != wanted:
         raise ValueError(f"bias has shape {bias.shape}, but b of shape {b.shape} needs {wanted}")
@@ -261,12 +204,11 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=GemmOperands,
     options={**MATRIX_OPTIONS, "bias": FLAG_IN_API_1, "activation": in_api_1(None, "relu")},
-    prepare_reads_values=False,
+    guard=guard,
     describe=describe,
     result=result,
     reference=reference,
     reference_cost=reference_cost,
-    reference_shortcut=reference_shortcut,
     reference_repeatable=False,
     expected=expected,
     work=work,

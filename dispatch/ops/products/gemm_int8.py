@@ -9,12 +9,13 @@ from numpy import ndarray
 from numpy.typing import ArrayLike, NDArray
 
 from ...arrays.convert import INT32, as_int, contiguous
-from ...arrays.holders import HOST, Array
+from ...arrays.holders import Array
 from ...arrays.reading import as_array
 from ...runtime.operands import LeftMatrix, RightMatrix
 from ...runtime.options import Option, in_api_1
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared
 from ...tables.packed import PackedMatrix
 from ..definition import Examples, core_op
 from .blas import blas_microseconds
@@ -25,6 +26,7 @@ from .matrices import (
     as_given,
     as_matrices,
     form_of,
+    guarded_matrices,
     mismatched_types,
     multiply_in_blocks,
     product_of,
@@ -67,16 +69,8 @@ def prepare(
     integer, or one for each row of `a` ([M] or [..., M, 1]) or column of `b` ([N] or [..., 1, N]).
     K above 33,025 could overflow and is a ValueError.
     """
-    left: Array = a
-    right: Array = b
-    device, packed = HOST, type(b) is PackedMatrix
-    if (
-        type(a) is not ndarray
-        or type(right.data if packed else b) is not ndarray
-        or a.dtype not in RANGES
-        or right.dtype not in RANGES
-    ):
-        left, right, device = _converted(a, b)
+    left, right, device = _converted(a, b)
+    packed = isinstance(right, PackedMatrix)
     a_strides = left.strides if type(left) is ndarray else None
     b_strides = right.strides if type(right) is ndarray else None
     shape, dtype = left.shape, left.dtype
@@ -91,6 +85,14 @@ def prepare(
         a_zero,
         b_zero,
     )
+
+
+def guard(call: Recipe, a: Array, b: Array, a_zero: Any, b_zero: Any) -> Operands:
+    def zero_point(name: str, operand: Any) -> Any:
+        return operand if type(operand) is int else call.passed(name, operand)
+
+    matrices = guarded_matrices(call, a, b, frees_rows=type(a_zero) is int)
+    return *matrices, zero_point("a_zero_point", a_zero), zero_point("b_zero_point", b_zero)
 
 
 def describe(key: tuple[Form, bool, bool]) -> Signature:
@@ -213,7 +215,7 @@ SPEC = OpSpec(
         "row_zero_points": Option(False),
         "column_zero_points": Option(False),
     },
-    prepare_reads_values=False,
+    guard=guard,
     describe=describe,
     result=result,
     reference=reference,

@@ -15,8 +15,9 @@ from ...arrays.holders import Array, device_of
 from ...arrays.reading import bfloat16
 from ...runtime.operands import Role, Values
 from ...runtime.options import Option
+from ...runtime.recipes import LEADING_AXES, NO_AXES, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_magnitudes, read_rows
 from ...tables.packed import PackedMatrix, ScaledMatrix
 from ...tables.table import Table, as_table
@@ -77,6 +78,11 @@ def prepare(
     name = None if activation is None else as_choice(activation, "activation", ACTIVATIONS)
     sizes = math.prod(rows.shape[:-1]).bit_length(), outputs.bit_length()
     return (device, *facts, inputs, addend is not None, name, *sizes), (rows, held, addend)
+
+
+def guard(call: Recipe, x: Array, weight: Weight, bias: Array) -> Operands:
+    rows = call.batched("x", x, LEADING_AXES)
+    return rows, call.table("weight", weight, NO_AXES), call.passed("bias", bias)
 
 
 def result(signature: Signature, x: Array, weight: Weight, bias: Array) -> tuple[Shape, Any]:
@@ -208,7 +214,7 @@ SPEC = OpSpec(
         "bias": Option(False),
         "activation": Option(None),
     },
-    prepare_reads_values=False,
+    guard=guard,
     describe=keyed_by("linear", FACTS, ["m", "n"]),
     result=result,
     reference=reference,

@@ -27,6 +27,7 @@ from ...arrays.convert import type_name
 from ...arrays.holders import HOST, Array
 from ...arrays.reading import as_array
 from ...runtime.options import FLAG_IN_API_1
+from ...runtime.recipes import LEADING_AXES, Recipe
 from ...runtime.signature import Signature, size_class
 from ...runtime.spec import Work
 from ...tables.packed import PackedMatrix
@@ -125,6 +126,19 @@ def as_matrices(a: Any, b: Any) -> tuple[Array, Array, str]:
     return a, b, b_device if a_device == HOST else a_device
 
 
+def guarded_matrices(call: Recipe, a: Array, b: Array | PackedMatrix, *, frees_rows: bool) -> Any:
+    """For an op's `guard`. Where all of `a` meets one `b`, it may have any number of rows."""
+
+    def matrix(name: str, operand: Any) -> Any:
+        if _arrives_swapped(call.value(name)):
+            return call.computed(np.ndarray.swapaxes, call.passed(name, operand.mT), -1, -2)
+        return call.passed(name, operand)
+
+    if frees_rows and len(b.shape) <= 2 and not _arrives_swapped(call.value("a")):
+        return call.batched("a", a, LEADING_AXES), matrix("b", b)
+    return matrix("a", a), matrix("b", b)
+
+
 def mismatched_types(rule: str, a: Array, b: Array) -> TypeError:
     return TypeError(f"{rule}, but a is {a.dtype}{list(a.shape)} and b is {b.dtype}{list(b.shape)}")
 
@@ -197,6 +211,10 @@ def _is_column_major(shape: Shape, strides: Shape | None, dtype: np.dtype[Any]) 
     if strides is None or len(shape) < 2 or min(shape[-2:]) < 2:
         return False
     return strides[-2] == dtype.itemsize != strides[-1]
+
+
+def _arrives_swapped(given: Any) -> bool:
+    return type(given) is np.ndarray and _is_column_major(given.shape, given.strides, given.dtype)
 
 
 def blocks(count: int, values_each: int) -> Iterator[slice]:

@@ -13,8 +13,9 @@ from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Values
 from ...runtime.options import FLAG_IN_API_1
+from ...runtime.recipes import ALL_AXES, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import OpSpec, Prepared, Work
+from ...runtime.spec import Operands, OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
 from .affine import CODES, RANGES, as_code_type, as_real
 from .channels import split_at
@@ -46,6 +47,12 @@ def prepare(
     shape = (1, 1, values.size) if axis is None else split_at(values.shape, axis)[1]
     options = as_code_type(dtype), as_flag(symmetric, "symmetric"), axis is not None
     return (device_of(values), values.dtype, *options, values.size.bit_length()), (values, *shape)
+
+
+def guard(call: Recipe, x: Array, *shape: int) -> Operands:
+    if call.value("axis") is not None:
+        return call.passed("x", x), *shape
+    return call.passed("x", x, ALL_AXES), 1, 1, call.size("x", ALL_AXES)
 
 
 def reference(signature: Signature, x: Array, *shape: int) -> tuple[Any, Any]:
@@ -84,7 +91,7 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=RangeOperands,
     options={"codes": CODES, "symmetric": FLAG_IN_API_1, "per_channel": FLAG_IN_API_1},
-    prepare_reads_values=False,
+    guard=guard,
     describe=keyed_by("choose_qparams", ["dtype", "codes", "symmetric", "per_channel"], ["size"]),
     reference=reference,
     reference_cost=lambda signature, threads: 30 + 0.001 * signature["size"],

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...arrays.convert import as_int
 from ...arrays.holders import Array
 from ...runtime.operands import Role
+from ...runtime.recipes import FIRST_AXIS
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, OpSpec, Prepared, Work
 from ...tables.decoding import read_magnitudes, read_rows
@@ -81,7 +82,7 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=TableOperands,
     options=TABLE_OPTIONS,
-    prepare_reads_values=False,
+    guard=lambda call, table: (call.batched("packed", table, FIRST_AXIS),),
     describe=keyed_by("dequantize_rowwise", [], ["rows"]),
     result=result,
     reference=reference,

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ...arrays.convert import FLOAT32, type_name
-from ...arrays.holders import HOST, Array, device_of
+from ...arrays.convert import type_name
+from ...arrays.holders import Array, device_of
 from ...runtime.operands import Values
+from ...runtime.recipes import ALL_AXES
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
@@ -59,21 +60,6 @@ def prepare_quantize(
     Ties go to even, infinities saturate and NaN gives the zero point. The arithmetic is float32
     unless `x` is float64.
     """
-    # Arguments that need no conversion skip the converters, which cost more than a small call.
-    if (
-        type(x) is np.ndarray
-        and x.dtype is FLOAT32
-        and x.flags.c_contiguous
-        and type(scale) is float
-        and 1e-37 < scale < 1e38
-        and type(zero_point) is int
-        and type(dtype) is str
-        and dtype in RANGES
-        and qmin is qmax is None
-    ):
-        low, high = RANGES[dtype]
-        if low <= zero_point <= high:
-            return (HOST, FLOAT32, dtype, x.size.bit_length()), (x, scale, zero_point, low, high)
     values = as_real(x, "x")
     code_type = as_code_type(dtype)
     low, high = as_range(code_type, qmin, qmax)
@@ -104,7 +90,7 @@ QUANTIZE = OpSpec(
     prepare=prepare_quantize,
     operands=QuantizeOperands,
     options={"codes": CODES},
-    prepare_reads_values=False,
+    guard=lambda call, x, *options: (call.batched("x", x, ALL_AXES), *options),
     describe=keyed_by("quantize_per_tensor", ["dtype", "codes"], ["size"]),
     result=lambda signature, x, *_: (x.shape, signature["codes"]),
     reference=quantize,
@@ -118,7 +104,7 @@ DEQUANTIZE = OpSpec(
     prepare=prepare_dequantize,
     operands=DequantizeOperands,
     options={"codes": CODES},
-    prepare_reads_values=False,
+    guard=lambda call, q, *options: (call.batched("q", q, ALL_AXES), *options),
     describe=keyed_by("dequantize_per_tensor", ["codes"], ["size"]),
     result=lambda signature, q, *_: (q.shape, np.float32),
     reference=lambda signature, *operands: dequantized(*operands),

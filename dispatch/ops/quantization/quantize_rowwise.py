@@ -13,6 +13,7 @@ from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Values
 from ...runtime.options import Option, in_api_1
+from ...runtime.recipes import FIRST_AXIS
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ...tables.encoding import METHODS
@@ -136,7 +137,7 @@ SPEC = OpSpec(
         "layout": Option("fused"),
         "method": Option("minmax"),
     },
-    prepare_reads_values=False,
+    guard=lambda call, x: (call.batched("x", x, FIRST_AXIS),),
     describe=keyed_by(
         "quantize_rowwise", ["dtype", "direct", "dim", "bits", "layout", "method"], ["rows"]
     ),

@@ -15,8 +15,9 @@ from ...runtime.errors import InvalidInput
 from ...runtime.operands import Role, Values
 from ...runtime.options import Option
 from ...runtime.patches import reading, takes_turns
+from ...runtime.recipes import FIRST_AXIS, LEADING_AXES, NO_AXES, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.table import Table, as_table
 from ..definition import Examples, core_op, keyed_by
 from ..table_options import TABLE_OPTIONS
@@ -90,6 +91,13 @@ def prepare(
     return key, (table, vectors, k, flags, *bags)
 
 
+def guard(call: Recipe, table: Table, queries: Array, k: int, flags: Array, *bags: Any) -> Operands:
+    """Bags are data that this does not declare, so calls with them go through `prepare`."""
+    rows = FIRST_AXIS if flags is None else NO_AXES
+    vectors = call.passed("queries", queries, LEADING_AXES)
+    return call.table("table", table, rows), vectors, k, call.passed("allowed", flags), *bags
+
+
 @takes_turns
 @np.errstate(all="ignore")
 def reference(signature: Signature, table: Table, queries: Array, k: int, *filters: Any) -> Found:
@@ -138,7 +146,7 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=SearchOperands,
     options={**TABLE_OPTIONS, "metric": Option("dot"), **dict.fromkeys(FILTERS, Option(False))},
-    prepare_reads_values=False,
+    guard=guard,
     describe=keyed_by("top_k", ["metric", *FILTERS], ["rows", "queries", "k"]),
     reference=reference,
     reference_cost=reference_cost,

@@ -11,14 +11,22 @@ from ...arrays.convert import as_choice
 from ...arrays.holders import Array
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
 from ...runtime.options import Option, in_api_1
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature, class_size
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.table import Table, as_table
 from ..bags.forms import BAG_OPTIONS, BOUNDS, MODES, is_unsigned, refuse_weights
 from ..definition import Examples, core_op
 from ..error_bounds import sum_bound
 from ..table_options import TABLE_OPTIONS
-from .gradients import Uses, as_gradient_inputs, checked_uses, diagnose_uses, summed_by_row
+from .gradients import (
+    Uses,
+    as_gradient_inputs,
+    checked_uses,
+    diagnose_uses,
+    guarded_gradient_inputs,
+    summed_by_row,
+)
 from .maxima import summed_at_maxima
 
 NAME = "embedding_bag_backward"
@@ -84,6 +92,14 @@ def prepare(
     return key, (*operands, table) if is_max else operands
 
 
+def guard(call: Recipe, *operands: Any) -> Operands:
+    given = BackwardOperands(*operands)
+    bags, grad, padding = guarded_gradient_inputs(call, given)
+    table = () if given.table is None else (call.table("weight", given.table),)
+    call.argument("weight")  # Otherwise only its height is used.
+    return call.size("weight"), *bags, grad, padding, given.skip, *table
+
+
 def describe(key: tuple[Any, ...]) -> Signature:
     device, form, mode, bounds, weighted, padded, unsigned, lookup_bits, bag_bits = key
     sizes = {"lookups": class_size(lookup_bits), "bags": class_size(bag_bits)}
@@ -138,6 +154,7 @@ SPEC = OpSpec(
         "padded": UNLISTED_FLAG,
         "mode": in_api_1("sum", "mean"),
     },
+    guard=guard,
     describe=describe,
     reference=reference,
     reference_cost=lambda s, threads: 200 + s["lookups"] * (0.2 + 0.003 * s["dim"]),

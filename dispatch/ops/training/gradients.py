@@ -12,11 +12,13 @@ from ...arrays.convert import as_flag, as_floats
 from ...arrays.holders import Array
 from ...arrays.reading import as_array
 from ...runtime.errors import InvalidInput
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...tables.formats import has_direct_rows
 from ...tables.table import Table
 from ..bags.faults import check_offsets, diagnose_indices, outside
 from ..bags.forms import NO_PADDING, Bags, as_bags, as_padding, bag_edges
+from ..bags.guarded import GuardedBags, guarded_bags, guarded_padding
 from ..bags.pooling import Pooling
 from ..bags.wrapping import wrapped
 
@@ -43,6 +45,13 @@ def as_gradient_inputs(
     bags = as_bags(indices, offsets, lengths, weights, closed, table.device, real, bounds)
     grad = as_grad(grad, (bags.count, table.dim), table.device, real)
     return bags, grad, NO_PADDING if padding_idx is None else as_padding(padding_idx, table.rows)
+
+
+def guarded_gradient_inputs(call: Recipe, given: Any) -> tuple[GuardedBags, Any, Any]:
+    """What `as_gradient_inputs` returns, for an op's `guard`."""
+    bags = guarded_bags(call, Bags(given.indices, given.offsets, given.bag_count, given.weights))
+    call.size("grad", equals=bags.batch)
+    return bags, call.passed("grad", given.grad), guarded_padding(call, given.padding)
 
 
 class Uses(NamedTuple):

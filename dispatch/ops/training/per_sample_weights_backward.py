@@ -12,8 +12,9 @@ from ...arrays.convert import as_choice
 from ...arrays.holders import Array
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role
 from ...runtime.options import FLAG_IN_API_1, in_api_1
+from ...runtime.recipes import ALL_AXES, Recipe
 from ...runtime.signature import Signature, class_size
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_magnitudes, read_rows
 from ...tables.formats import row_bytes
 from ...tables.storage import row_chunks
@@ -22,7 +23,7 @@ from ..bags.forms import BAG_OPTIONS, BOUNDS
 from ..definition import Examples, core_op
 from ..error_bounds import sum_bound
 from ..table_options import TABLE_OPTIONS
-from .gradients import as_gradient_inputs, checked_uses, diagnose_uses
+from .gradients import as_gradient_inputs, checked_uses, diagnose_uses, guarded_gradient_inputs
 
 NAME = "per_sample_weights_backward"
 MODES = ("sum", "mean")
@@ -81,6 +82,13 @@ def prepare(
         bags.count.bit_length(),
     )
     return key, (table, bags.indices, bags.offsets, bags.count, grad, padding, bounds == "skip")
+
+
+def guard(call: Recipe, *operands: Any) -> Operands:
+    given = WeightsOperands(*operands)
+    bags, grad, padding = guarded_gradient_inputs(call, given)
+    call.result_starts_with(call.size("indices", ALL_AXES))
+    return call.table("weight", given.table), *bags[:3], grad, padding, given.skip
 
 
 def describe(key: tuple[Any, ...]) -> Signature:
@@ -149,6 +157,7 @@ SPEC = OpSpec(
         "padded": FLAG_IN_API_1,
         "mode": in_api_1(*MODES),
     },
+    guard=guard,
     describe=describe,
     result=result,
     reference=reference,

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from ...arrays.convert import as_choice
-from ...arrays.holders import map_arrays
+from ...arrays.holders import Array, map_arrays
 from ...optim import Optimizer, Step
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
 from ...runtime.options import Option, in_api_1
+from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
 from ...tables.group import TableGroup, as_updated_group
 from ..bags.features import (
@@ -24,6 +25,7 @@ from ..bags.features import (
     mean_dim,
 )
 from ..bags.forms import BAG_OPTIONS, BOUNDS
+from ..bags.guarded import guarded_features
 from ..bags.modes import as_modes, check_modes, mode_option
 from ..definition import Examples, core_op
 from ..error_bounds import RELATIVE_BOUND
@@ -88,7 +90,6 @@ def prepare(
             raise TypeError(
                 f"table {position} is {dtype}, but only {', '.join(TRAINABLE_TYPES)} can be trained"
             )
-    group.check_updatable()
     indices, offsets, batch, weights = as_feature_bags(
         group, indices, offsets, lengths, per_sample_weights, bounds
     )
@@ -98,12 +99,27 @@ def prepare(
     grad = as_grad(grad, shape, form.device)
     sizes = len(indices).bit_length(), batch.bit_length()
     options = mode, weights is not None, as_choice(bounds, "bounds", BOUNDS)
-    key = (form, indices.dtype, *sizes, *options, optimizer.facts())
+    key = (form, indices.dtype, *sizes, *options, optimizer.facts)
+    step = _begun(optimizer, group, grad)
+    return key, (group, indices, offsets, batch, weights, grad, step, bounds == "skip")
+
+
+def guard(call: Recipe, *operands: Any) -> Operands:
+    given = UpdateOperands(*operands)
+    group, *bags, rows = guarded_features(call, given)
+    call.size("grad", equals=rows)
+    grad = call.passed("grad", given.grad)
+    step = call.computed(_begun, call.argument("optimizer"), group, grad)
+    return group, *bags, grad, step, given.skip
+
+
+def _begun(optimizer: Optimizer, group: TableGroup, grad: Array) -> Step:
+    """With the checks that depend on where the arrays lie, which no guard makes."""
+    group.check_updatable()
     # Kernels read the bags before they write, but the gradient while they do.
     if (shared := group.written_arrays().first_sharing(grad)) is not None:
         raise ValueError(f"grad shares memory with table {shared}")
-    step = optimizer.begin(group, grad)
-    return key, (group, indices, offsets, batch, weights, grad, step, bounds == "skip")
+    return optimizer.begin(group, grad)
 
 
 def describe(key: tuple[Any, ...]) -> Signature:
@@ -190,6 +206,7 @@ SPEC = OpSpec(
         "lazy": Option(True),
         "coupled_decay": Option(False),
     },
+    guard=guard,
     describe=describe,
     reference=reference,
     reference_cost=reference_cost,

@@ -6,17 +6,15 @@ from typing import Any
 
 from dispatch.plugin import (
     API_1_OPTIONS,
+    GuardSupport,
     Kernel,
     Launch,
     Runner,
-    Sample,
-    Shortcut,
     Signature,
     row_options,
     spec_of,
 )
 
-from . import shortcuts
 from .manifest import BACKEND, STORAGES
 
 LIBRARY = "_dispatch_kernels"
@@ -26,6 +24,16 @@ ROW_OPTIONS = row_options(
 WRAPPING = ("bounds=wrap", "unsigned")
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)
+# Native runners read a matrix as a table, and ids and weights in any number of axes.
+GUARD = GuardSupport(
+    _library.make_guard,
+    {
+        "table": None,
+        "flat": None,
+        "sums": _library.bind("lengths_to_offsets", ("lengths",), {}),
+        "multiples": _library.bind("multiples", ("count", "step"), {}),
+    },
+)
 
 
 def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
@@ -36,10 +44,6 @@ def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
         signature.op, spec_of(signature.op).operands._fields, {**settings, **extra}
     )
     return bound
-
-
-def extend_shortcut(earlier: Shortcut | None, sample: Sample) -> Shortcut | None:
-    return shortcuts.extended(_library, earlier, sample)
 
 
 def spread(microseconds: float, threads: int) -> float:
@@ -57,7 +61,7 @@ def native_kernel(op: str, microseconds: Callable[[Signature], float], **details
         name=f"{op}_{BACKEND}",
         settle=_library.settling,
         cost=lambda signature, threads: spread(microseconds(signature), threads),
-        **{"bind": bind, "shortcut": extend_shortcut, **details},
+        **{"bind": bind, "guard": GUARD, **details},
     )
 
 

@@ -87,7 +87,7 @@ def test_a_rounded_result_has_no_float32_copy(backend):
     assert result.nbytes <= peak < 1.5 * result.nbytes
 
 
-def test_small_calls_take_the_shortcut(long_calls):
+def test_small_calls_pass_the_guard(long_calls):
     group, modes = dispatch.TableGroup([W[:3]], [0, 0]), ["sum", "mean"]
     signed, edges = np.array([-1, 3, -1, 4]), np.array([0, 2, 4])
     unsigned = signed.astype(np.uint64)

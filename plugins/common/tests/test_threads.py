@@ -190,7 +190,7 @@ def test_small_calls_from_many_threads_leave_the_gil_off(cpu_backend):
     script = """
         import sys
         from concurrent.futures import ThreadPoolExecutor
-        def differs(count):  # Each count makes shortcuts of its own while the others run theirs.
+        def differs(count):  # Each count teaches the guard while the others run theirs.
             return len({pool(bags[:count]) for _ in range(2000)}) != 1
         with ThreadPoolExecutor(8) as executor:
             print(any(executor.map(differs, range(1, 9))), sys._is_gil_enabled())

@@ -36,6 +36,13 @@ def adopt(foreign: Any) -> CudaArray | None:
     return None if interface is None else _through_interface(foreign, interface)
 
 
+def array_over(tensor: Any, view: tuple[Any, ...]) -> CudaArray:
+    """For the guard, which has checked what `adopt` does."""
+    array = _over(Borrowed(tensor, is_shared=False), view)
+    array.adopted_from = tensor
+    return array
+
+
 def _through_dlpack(foreign: Any) -> CudaArray:
     library.refuse_capture("an array of another library than PyTorch has to be waited for")
     stream = library.current_stream()

@@ -73,7 +73,7 @@ class CudaArray(DeviceArray):
 
     def to_host(self) -> NDArray[Any]:
         copy = np.empty(self.shape, self.dtype)
-        _run([self], [], library.copy_to_host, copy.ctypes.data, self.address, copy.nbytes)
+        run_ordered([self], [], library.copy_to_host, copy.ctypes.data, self.address, copy.nbytes)
         return copy
 
     def reshape(self, shape: tuple[int, ...]) -> CudaArray:
@@ -100,14 +100,14 @@ class CudaArray(DeviceArray):
         is_borrowed = isinstance(self.memory, Borrowed)
         if is_borrowed:
             library.finish_all_calls()
-        _run([rows, values], [self], library.put_rows, self.address, stride, rows, values, width)
+        run_ordered(
+            [rows, values], [self], library.put_rows, self.address, stride, rows, values, width
+        )
         if is_borrowed:
             library.synchronize()
 
     def multiples(self, count: int, step: int) -> CudaArray:
-        array = CudaArray.empty((count,), np.int64)
-        _run([], [array], library.write_multiples, array, step)
-        return array
+        return multiples(count, step)
 
     def converted(self, dtype: str) -> CudaArray | None:
         if self.dtype.name not in NARROW_FLOATS or dtype not in NARROW_FLOATS:
@@ -117,7 +117,7 @@ class CudaArray(DeviceArray):
         source = self._copied() if self.row_stride else self
         copy = CudaArray.empty(self.shape, dtype_named(dtype))
         try:
-            _run([source], [copy], library.convert_floats, source, copy)
+            run_ordered([source], [copy], library.convert_floats, source, copy)
         except InvalidInput:
             return None
         return copy
@@ -180,7 +180,7 @@ class CudaArray(DeviceArray):
 
     def _copied(self) -> CudaArray:
         copy = CudaArray.empty(self.shape, self.dtype)
-        _run([self], [copy], library.copy_on_gpu, copy.address, self.address, self.nbytes)
+        run_ordered([self], [copy], library.copy_on_gpu, copy.address, self.address, self.nbytes)
         return copy
 
     def _lend_to(self, stream: int) -> None:
@@ -195,7 +195,9 @@ class CudaArray(DeviceArray):
 _CALLER = library.Caller("this call", False)
 
 
-def _run(read: list[CudaArray], written: list[CudaArray], function: Any, *args: object) -> None:
+def run_ordered(
+    read: list[CudaArray], written: list[CudaArray], function: Any, *args: object
+) -> None:
     """Call a native function after the work that any stream has queued on these arrays."""
     memories = ([array.memory for array in arrays] for arrays in (read, written))
     _CALLER.run(*memories, function, args, {})
@@ -212,6 +214,12 @@ def _result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> CudaArray:
     return array
 
 
+def multiples(count: int, step: int) -> CudaArray:
+    array = CudaArray.empty((count,), np.int64)
+    run_ordered([], [array], library.write_multiples, array, step)
+    return array
+
+
 def row_stride(matrix: CudaArray) -> int:
     """In bytes."""
     return matrix.row_stride or matrix.shape[1] * matrix.itemsize
@@ -221,7 +229,7 @@ def copy_rows(target: CudaArray, source: CudaArray, start: int = 0) -> None:
     """Fills each row of `target` from its row of `source`, from byte `start` on."""
     places = (target.address, row_stride(target), source.address + start, row_stride(source))
     size = (len(target), target.shape[1] * target.itemsize)
-    _run([source], [target], library.copy_rows, *places, *size)
+    run_ordered([source], [target], library.copy_rows, *places, *size)
 
 
 def output(out: CudaArray | None, shape: tuple[int, ...], dtype: DTypeLike) -> CudaArray:

@@ -9,6 +9,7 @@ from typing import Any
 from dispatch.plugin import ArrayHolder, Kernel, Launch, Role, Runner, Signature, Step, spec_of
 
 from .arrays import CudaArray
+from .guard import GUARD
 from .native import library
 from .slices import SlicedArray, run_on_copies
 
@@ -17,7 +18,10 @@ def on_callers_stream(kernel: Kernel) -> Kernel:
     """The kernel with both kinds of checks. Its native functions learn the kind from the call."""
     bind = functools.partial(_bind, kernel)
     return dataclasses.replace(
-        kernel, bind=functools.partial(bind, False), bind_deferred=functools.partial(bind, True)
+        kernel,
+        bind=functools.partial(bind, False),
+        bind_deferred=functools.partial(bind, True),
+        guard=GUARD,
     )
 
 

@@ -119,8 +119,7 @@ def is_short(monkeypatch):
 @pytest.fixture
 def warm(is_short):
     def repeat(action):
-        for _ in range(routes.CALLS_BEFORE_SHORTCUT):
-            action()
+        action()
         assert is_short(action)
 
     return repeat

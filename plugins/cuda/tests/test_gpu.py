@@ -99,7 +99,7 @@ def test_results_past_2_to_the_31_elements(cuda, torch):
 
 @pytest.fixture
 def bags(torch):
-    """(ids, table, offsets), after enough calls for a shortcut."""
+    """(ids, table, offsets), after enough calls for the guard."""
     importlib.import_module("dispatch.torch")
     inputs = [torch.tensor(x, device="cuda") for x in ([1, 3, 2], W, [0, 2])]
     for _ in range(40):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("deferred")
 
 BAG = "embedding_bag"
 IDS, OFFSETS, POOLED = [1, 3, 2], [0, 2, 3], [[10, 100], [4, 40]]
-WARM = 16  # Enough for a shortcut.
+WARM = 2  # Enough for the guard and the pool.
 
 
 @pytest.fixture

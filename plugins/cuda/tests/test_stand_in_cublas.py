@@ -268,6 +268,6 @@ def test_a_short_call_that_it_refuses_runs_on_our_kernel(
     monkeypatch.setenv("STAND_IN_PLANTED", "refuses odd rows")
     products()
     assert not is_short(call)
-    for _ in range(2 * routes.CALLS_BEFORE_SHORTCUT):
+    for _ in range(3):
         call()
     assert is_short(call) and products() == 0

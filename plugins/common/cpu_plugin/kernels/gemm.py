@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dispatch.plugin import API_1_OPTIONS, Config, Kernel, Launch, Runner, Signature
 
 from ..manifest import BACKEND, DOT_PRODUCT, LANES, RATES
-from ..native import bind, extend_shortcut, spread
+from ..native import GUARD, bind, spread
 from ._gemm_configs import completed, configs
 
 # Within a size class the two sides' times vary by this much, and a tie should go to NumPy's BLAS.
@@ -45,9 +45,7 @@ def _cost(signature: Signature, threads: int, rate: float) -> float:
     if signature["packed"] or is_int8:  # The reference must convert these, so there is no tie.
         return spread(batch * each, threads)
     # The BLAS's threads spin for a tenth of a second after any `a @ b`, and compete with ours.
-    cost = spread(batch * each * MARGIN, max(1, threads // 2))
-    # A transposed view reaches the kernel as a new view, so its calls cannot take the shortcut.
-    return cost + (2 if signature["a_transposed"] or signature["b_transposed"] else 0)
+    return spread(batch * each * MARGIN, max(1, threads // 2))
 
 
 def _variant(signature: Signature, config: Config, suffix: str) -> str:
@@ -62,7 +60,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             op=op,
             name=f"{op}_{BACKEND}{suffix}",
             bind=functools.partial(_bind, dot_product=dot_product),
-            shortcut=extend_shortcut,
+            guard=GUARD,
             options=(API_1_OPTIONS, *(INT8_OPTIONS if op == "gemm_int8" else ())),
             cost=functools.partial(_cost, rate=RATES.get(op + suffix, RATES[op])),
             refuse=_refuse_float64,

@@ -34,7 +34,20 @@ class LengthsToOffsets : public Runner {
   }
 };
 
-[[maybe_unused]] const bool registered = register_runner<LengthsToOffsets>("lengths_to_offsets");
+// The starts of bags that all have one length, for the guard.
+class Multiples : public Runner {
+ public:
+  explicit Multiples(Value) {}
+
+  void run(Call& call) const override {
+    const int64_t count = call["count"].integer(), step = call["step"].integer();
+    auto* starts = reinterpret_cast<int64_t*>(call.result(Dtype::kInt64, {count}).data);
+    for (int64_t bag = 0; bag < count; ++bag) starts[bag] = bag * step;
+  }
+};
+
+[[maybe_unused]] const bool registered = register_runner<LengthsToOffsets>("lengths_to_offsets") &&
+                                         register_runner<Multiples>("multiples");
 
 }  // namespace
 }  // namespace dispatch

@@ -4,15 +4,15 @@
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <map>
 #include <stdexcept>
 
+#include "guard/python_calls.h"
+#include "runtime/host_arrays.h"
 #include "runtime/pool.h"
 #include "runtime/settling.h"
-#include "runtime/shortcut.h"
 
 namespace py = pybind11;
 
@@ -35,6 +35,24 @@ template <class T>
 T checked(T value, T failure) {
   if (value == failure && PyErr_Occurred()) throw py::error_already_set();
   return value;
+}
+
+// In a catch block: sets the Python error for what was caught, and returns null.
+PyObject* raise_in_python() {
+  try {
+    throw;
+  } catch (const InvalidInput&) {
+    PyErr_SetNone(invalid_input_class);
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::length_error&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  }
+  return nullptr;
 }
 
 PyObject* run_kernel(PyObject* capsule, PyObject* const* args, Py_ssize_t count, PyObject* names) {
@@ -76,25 +94,6 @@ void share_pool() {
 
 }  // namespace
 
-PyObject* invalid_input_error() { return invalid_input_class; }
-
-PyObject* raise_in_python() {
-  try {
-    throw;
-  } catch (const InvalidInput&) {
-    PyErr_SetNone(invalid_input_class);
-  } catch (py::error_already_set& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::length_error&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_TypeError, error.what());
-  }
-  return nullptr;
-}
-
 void reject(const char* expectation) {
   throw std::invalid_argument(std::string("the native kernel expected ") + expectation);
 }
@@ -121,15 +120,10 @@ Array Value::array() const {
   require(is_array(), "a NumPy array");
   const auto* array = py::detail::array_proxy(object_);
   const auto* dtype = py::detail::array_descriptor2_proxy(array->descr);
-  return {array->descr,
-          reinterpret_cast<uint8_t*>(array->data),
-          array->nd,
-          array->dimensions,
-          array->strides,
-          dtype->elsize,
-          dtype->kind,
-          (array->flags & NumPy::NPY_ARRAY_C_CONTIGUOUS_) != 0,
-          array->flags & (NumPy::NPY_ARRAY_ALIGNED_ | NumPy::NPY_ARRAY_WRITEABLE_)};
+  return {array->descr,   reinterpret_cast<uint8_t*>(array->data),
+          array->nd,      array->dimensions,
+          array->strides, dtype->elsize,
+          dtype->kind,    (array->flags & NumPy::NPY_ARRAY_C_CONTIGUOUS_) != 0};
 }
 
 Integers Value::integers() const {
@@ -236,16 +230,10 @@ PyObject* Call::release_results() {
 PyThreadState* WithoutGil::save() { return PyEval_SaveThread(); }
 
 void WithoutGil::restore(PyThreadState* state) {
-  // At shutdown CPython ends a daemon thread here by unwinding it, which would abort the process
-  // in a destructor. Park the thread instead, as newer versions do themselves.
-  struct ParkIfUnwinding {
-    bool unwinding = true;
-    ~ParkIfUnwinding() {
-      while (unwinding) pause();
-    }
-  } guard;
-  PyEval_RestoreThread(state);
-  guard.unwinding = false;
+  into_python([&] {
+    PyEval_RestoreThread(state);
+    return true;
+  });
 }
 
 }  // namespace dispatch
@@ -257,7 +245,6 @@ PYBIND11_MODULE(_dispatch_kernels, module, py::mod_gil_not_used()) {
   dispatch::numpy = &dispatch::NumPy::get();
   dispatch::share_pool();
   module.def("bind", &dispatch::bind, "The named kernel, bound to a dict of settings.");
-  module.def("extend_shortcut", &dispatch::extend_shortcut,
-             "A shortcut for calls like a sample too.");
+  module.def("make_guard", &dispatch::make_host_guard, "A guard for arrays on the host.");
   module.def("settling", &dispatch::settling, "A runner that sees patched rows whole.");
 }

@@ -17,10 +17,6 @@ namespace dispatch {
 // Thrown on a bad value inside an array. The core then finds it and words the error.
 struct InvalidInput {};
 
-_object* invalid_input_error();
-// In a catch block: sets the Python error for what was caught, and returns null.
-_object* raise_in_python();
-
 // Guards memory against operands that the core should never send. Raises TypeError.
 [[noreturn]] void reject(const char* expectation);
 DISPATCH_INLINE void require(bool holds, const char* expectation) {
@@ -37,7 +33,6 @@ struct Array {
   int64_t itemsize;
   char kind;
   bool contiguous;
-  int flags;  // Whether it is aligned and writable.
 
   int64_t size() const {
     int64_t count = 1;

@@ -10,22 +10,27 @@ from dispatch.plugin import Signature
 
 from ..arrays import CudaArray, output
 from ..native import library
-from ..shortcuts import NativeCall
-from .common import kernel, short_kernel
+from .common import kernel
 
 
 def _per_channel(scales: CudaArray, zero_points: CudaArray, outer: int, *form: int) -> Any:
     return library.Affine.per_channel(scales, zero_points, *form)
 
 
-def _quantize_per_tensor(signature: Signature, x: CudaArray, *params: Any) -> NativeCall:
-    arguments = (x, library.Affine.per_tensor(*params))
-    return NativeCall(library.quantize_affine, arguments, x.shape, np.dtype(signature["codes"]))
+def _quantize_per_tensor(
+    signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, x.shape, signature["codes"])
+    library.quantize_affine(x, library.Affine.per_tensor(*params), out)
+    return out
 
 
-def _dequantize_per_tensor(signature: Signature, codes: CudaArray, *params: Any) -> NativeCall:
-    arguments = (codes, library.Affine.per_tensor(*params, 0, 0))
-    return NativeCall(library.dequantize_affine, arguments, codes.shape, np.dtype(np.float32))
+def _dequantize_per_tensor(
+    signature: Signature, codes: CudaArray, *params: Any, out: CudaArray | None = None
+) -> CudaArray:
+    out = output(out, codes.shape, np.float32)
+    library.dequantize_affine(codes, library.Affine.per_tensor(*params, 0, 0), out)
+    return out
 
 
 def _quantize_per_channel(
@@ -59,8 +64,8 @@ def _moved_bytes(signature: Signature) -> float:
 
 
 KERNELS = [
-    short_kernel("quantize_per_tensor", _quantize_per_tensor, _moved_bytes),
-    short_kernel("dequantize_per_tensor", _dequantize_per_tensor, _moved_bytes),
+    kernel("quantize_per_tensor", _quantize_per_tensor, _moved_bytes),
+    kernel("dequantize_per_tensor", _dequantize_per_tensor, _moved_bytes),
     kernel("quantize_per_channel", _quantize_per_channel, _moved_bytes),
     kernel("dequantize_per_channel", _dequantize_per_channel, _moved_bytes),
     kernel("choose_qparams", _choose_qparams, _moved_bytes),

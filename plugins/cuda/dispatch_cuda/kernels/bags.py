@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from dispatch.plugin import Signature, Table, TableGroup, result_type, row_bytes
 
+from ..arrays import CudaArray, output
 from ..native import library
-from ..shortcuts import NativeCall
-from .common import ROW_OPTIONS, refuse_tables, rows_of, short_kernel
+from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of
 
 WRAPPING = ("bounds=wrap", "unsigned")
 LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
@@ -47,23 +47,25 @@ def _pooling(mode: str | tuple[str, ...], wraps: bool, normalizes: bool) -> Any:
     return library.Pooling(modes, wraps, normalizes)
 
 
-def _embedding_bag(signature: Signature, table: Table, *operands: Any) -> NativeCall:
+def _embedding_bag(
+    signature: Signature, table: Table, *operands: Any, out: CudaArray | None = None
+) -> CudaArray:
     _, _, bags, *_ = operands
-    arguments = (pooling_of(signature), rows_of(table), *operands)
-    return NativeCall(library.embedding_bag, arguments, (bags, table.dim), result_type(signature))
+    out = output(out, (bags, table.dim), result_type(signature))
+    library.embedding_bag(pooling_of(signature), rows_of(table), *operands, out)
+    return out
 
 
-def _features(group: TableGroup) -> Any:
-    return described(group).features
-
-
-def _table_batched(signature: Signature, group: TableGroup, *operands: Any) -> NativeCall:
+def _table_batched(
+    signature: Signature, group: TableGroup, *operands: Any, out: CudaArray | None = None
+) -> CudaArray:
     indices, _, batch, *_ = operands
     is_pooled = signature["mode"] != "none"
     shape = (batch, group.format.width) if is_pooled else (len(indices), group.dims[0])
-    arguments = (pooling_of(signature), _features(group), *operands)
-    function = library.table_batched_embedding_bag
-    return NativeCall(function, arguments, shape, result_type(signature), _features)
+    out = output(out, shape, result_type(signature))
+    features = described(group).features
+    library.table_batched_embedding_bag(pooling_of(signature), features, *operands, out)
+    return out
 
 
 def bytes_from_table(signature: Signature) -> float:
@@ -76,14 +78,14 @@ def bytes_from_group(signature: Signature) -> float:
 
 
 KERNELS = [
-    short_kernel(
+    kernel(
         "embedding_bag",
         _embedding_bag,
         bytes_from_table,
         refuse=refuse_tables,
         options=LOOK_UP_OPTIONS,
     ),
-    short_kernel(
+    kernel(
         "table_batched_embedding_bag",
         _table_batched,
         bytes_from_group,

@@ -10,7 +10,6 @@ from dispatch.plugin import API_1_OPTIONS, Kernel, Runner, Signature, Table, row
 
 from ..arrays import row_stride
 from ..native import BACKEND, library
-from ..shortcuts import NativeCall, extended, run_long
 
 ROW_OPTIONS = row_options(lambda row: row.element in library.Storage.__members__)
 # Round figures for a data-centre GPU. They rank only our products against cuBLAS's.
@@ -31,17 +30,6 @@ def kernel(op: str, run: Runner, moved_bytes: Callable[[Signature], float], **mo
         options=(API_1_OPTIONS, *more.pop("options", ())),
         **more,
     )
-
-
-def short_kernel(
-    op: str,
-    describe: Callable[..., NativeCall],
-    moved_bytes: Callable[[Signature], float],
-    **more: Any,
-) -> Kernel:
-    """A kernel that is one native call, so that warm calls can skip Python."""
-    shortcut = functools.partial(extended, describe)
-    return kernel(op, functools.partial(run_long, describe), moved_bytes, shortcut=shortcut, **more)
 
 
 def refuse_float64(*dtypes: str) -> str | None:

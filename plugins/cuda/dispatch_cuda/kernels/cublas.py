@@ -25,9 +25,8 @@ from dispatch.plugin import (
 
 from ..arrays import CudaArray
 from ..native import library
-from ..shortcuts import rehearsed, run_long
 from .common import CALL_MICROSECONDS
-from .products import DEPTH_BY_DEPTH, LINE_BY_LINE, flops, product_call
+from .products import DEPTH_BY_DEPTH, LINE_BY_LINE, flops, run_product
 
 SETTING = "DISPATCH_CUDA_CUBLAS"
 # Round figures, which rank it above our kernel for all but tiny products.
@@ -143,7 +142,7 @@ def _runs(shapes: Product) -> Any:
 def _bind(ours: Kernel, signature: Signature, launch: Launch) -> Runner:
     fallback = ours.bind(signature, Launch(launch.threads, ours.configs(signature, 1)[0]))
     multiply = getattr(library, f"cublas_{signature.op}")
-    describe = functools.partial(product_call, multiply, lambda shapes: (_runs(shapes),))
+    theirs = functools.partial(run_product, multiply, lambda shapes: (_runs(shapes),))
 
     # cuBLAS refuses particular shapes, and a signature has only their size classes.
     refused: set[Product] = set()
@@ -152,7 +151,7 @@ def _bind(ours: Kernel, signature: Signature, launch: Launch) -> Runner:
         shapes = product_of(signature, *operands[:2])
         if shapes not in refused and _is_fit(signature):
             try:
-                return run_long(describe, signature, *operands, out=out)
+                return theirs(signature, *operands, out=out)
             except library.CublasRefusal as error:
                 refused.add(shapes)
                 logging.getLogger("dispatch").warning(
@@ -174,6 +173,5 @@ def beside(ours: Kernel) -> Kernel:
         options=(API_1_OPTIONS,),
         refuse=_refuse,
         out="contiguous",
-        shortcut=rehearsed,
         repeatable=ours.op == "gemm_int8",
     )

@@ -17,9 +17,8 @@ from dispatch.plugin import (
 
 from ..arrays import CudaArray
 from ..native import BACKEND, library
-from ..shortcuts import rehearsed, run_long
 from .common import CALL_MICROSECONDS, refuse_float64
-from .products import flops, product_call
+from .products import flops, run_product
 
 TILES = (8, 4, 2, 1)
 THREADS_PER_SIDE = 16
@@ -56,8 +55,8 @@ def _bind(multiprocessors: int, signature: Signature, launch: Launch) -> Runner:
     for config in offered:
         if launch.config.items() <= {**PLAIN_LAYOUT, **config}.items():
             batching = functools.partial(_batching, int(config["m0"]))
-            describe = functools.partial(product_call, getattr(library, signature.op), batching)
-            return functools.partial(run_long, describe, signature)
+            multiply = getattr(library, signature.op)
+            return functools.partial(run_product, multiply, batching, signature)
     tiles = ", ".join(f"{c['m0']} x {c['n0']} x {c['k0']}" for c in offered)
     raise BackendError(
         f"{BACKEND} cannot run {dict(launch.config)}: its strategy is 'native',"
@@ -85,7 +84,6 @@ def kernels(multiprocessors: int) -> list[Kernel]:
             configs=functools.partial(_configs, multiprocessors),
             variant=lambda s, c: f"{s.op}_{BACKEND}_{c['m0']}x{c['n0']}x{c['k0']}",
             out="contiguous",
-            shortcut=rehearsed,
         )
         for op in ("gemm", "gemm_int8")
     ]

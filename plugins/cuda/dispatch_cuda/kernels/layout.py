@@ -8,15 +8,15 @@ from dispatch.plugin import Signature
 
 from ..arrays import CudaArray, output
 from ..native import library
-from ..shortcuts import NativeCall
-from .common import kernel, short_kernel
+from .common import kernel
 
 WIDEST_MOVE = 16
 
 
-def _offsets(signature: Signature, lengths: CudaArray) -> NativeCall:
-    shape = (len(lengths) + 1,)
-    return NativeCall(library.lengths_to_offsets, (lengths,), shape, np.dtype(np.int64))
+def _offsets(signature: Signature, lengths: CudaArray, out: CudaArray | None = None) -> CudaArray:
+    out = output(out, (len(lengths) + 1,), np.int64)
+    library.lengths_to_offsets(lengths, out)
+    return out
 
 
 def _pad(
@@ -57,7 +57,7 @@ def _permute(
 
 
 KERNELS = [
-    short_kernel("lengths_to_offsets", _offsets, lambda s: 24 * s["count"]),
+    kernel("lengths_to_offsets", _offsets, lambda s: 24 * s["count"]),
     kernel("jagged_to_padded_dense", _pad, lambda s: 2 * s["items"] * s["item_bytes"]),
     kernel("dense_to_jagged", _unpad, lambda s: 2 * s["items"] * s["item_bytes"]),
     kernel("permute_pooled_embeddings", _permute, lambda s: 2 * s["size"] * s["itemsize"]),

@@ -9,21 +9,21 @@ import numpy as np
 
 from dispatch.plugin import Product, Signature, product_of
 
-from ..arrays import CudaArray
+from ..arrays import CudaArray, output
 from ..native import library
-from ..shortcuts import NativeCall
 
 LINE_BY_LINE, DEPTH_BY_DEPTH, PANELS = range(3)
 
 
-def product_call(
+def run_product(
     function: Callable[..., None],
     batching: Callable[[Product], tuple[Any, ...]],
     signature: Signature,
     a: CudaArray,
     b: Any,
     *options: Any,
-) -> NativeCall:
+    out: CudaArray | None = None,
+) -> CudaArray:
     """`batching` gives the arguments that `function` takes between the matrices and the options."""
     facts, shapes = signature.facts, product_of(signature, a, b)
     a_order = DEPTH_BY_DEPTH if facts["a_transposed"] else LINE_BY_LINE
@@ -33,10 +33,9 @@ def product_call(
     form = library.Product(a_order, b_order, shapes.m, shapes.n, shapes.k, shapes.batches)
     is_int8 = signature.op == "gemm_int8"
     relu = () if is_int8 else (facts["activation"] == "relu",)
-    arguments = (form, a, b, *batching(shapes), *options, *relu)
-    return NativeCall(
-        function, arguments, shapes.shape, np.dtype("int32" if is_int8 else "float32")
-    )
+    out = output(out, shapes.shape, np.int32 if is_int8 else np.float32)
+    function(form, a, b, *batching(shapes), *options, *relu, out)
+    return out
 
 
 def flops(signature: Signature) -> int:

@@ -9,8 +9,7 @@ from dispatch.plugin import Signature, Table, row_bytes
 from ..arrays import CudaArray, output
 from ..dtypes import TYPES
 from ..native import library
-from ..shortcuts import NativeCall
-from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of, short_kernel
+from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of
 
 
 def _quantize(signature: Signature, x: CudaArray, out: CudaArray | None = None) -> CudaArray:
@@ -20,9 +19,10 @@ def _quantize(signature: Signature, x: CudaArray, out: CudaArray | None = None) 
     return out
 
 
-def _dequantize(signature: Signature, table: Table) -> NativeCall:
-    shape = (table.rows, table.dim)
-    return NativeCall(library.dequantize_rowwise, (rows_of(table),), shape, np.dtype(np.float32))
+def _dequantize(signature: Signature, table: Table, out: CudaArray | None = None) -> CudaArray:
+    out = output(out, (table.rows, table.dim), np.float32)
+    library.dequantize_rowwise(rows_of(table), out)
+    return out
 
 
 def _moved_bytes(signature: Signature) -> float:
@@ -37,7 +37,7 @@ KERNELS = [
         refuse=lambda s, threads: None if s["dtype"] in TYPES else f"it cannot read {s['dtype']}",
         options=("layout=tbe",),
     ),
-    short_kernel(
+    kernel(
         "dequantize_rowwise", _dequantize, _moved_bytes, refuse=refuse_tables, options=ROW_OPTIONS
     ),
 ]

@@ -107,6 +107,10 @@ void lengths_to_offsets(Array lengths, Array out) {
   checks.finish();
 }
 
+void unchecked_offsets(Array lengths, Array out) {
+  running_sums(lengths, reinterpret_cast<int64_t*>(out.data), {});
+}
+
 void check_machine_code() {
   cudaFuncAttributes attributes;
   check(cudaFuncGetAttributes(&attributes, visit_spans), "load a kernel");

@@ -123,6 +123,6 @@ PYBIND11_MODULE(_native, module) {
   dispatch::define_calls(module);
   dispatch::define_dlpack(module);
   dispatch::define_ops(module);
-  dispatch::define_shortcut(module);
+  dispatch::define_guard(module);
   dispatch::define_tensors(module);
 }

@@ -36,7 +36,7 @@ Product product_of(int a_order, int b_order, int64_t m, int64_t n, int64_t k, in
   return {{}, {}, static_cast<Order>(a_order), static_cast<Order>(b_order), m, n, k, batches, {}};
 }
 
-// Python passes a product's arrays apart from its form, so that a shortcut can replace them.
+// A product's form holds no array, so Python can keep it.
 template <class... Options>
 auto with_arrays(void (*multiply)(Product, Options...)) {
   return [multiply](Product form, Array a, Array b, Options... options, Array out) {
@@ -99,6 +99,7 @@ void define_ops(py::module_& module) {
   DEFINE(require_closed_offsets);
   DEFINE(table_batched_embedding_bag);
   DEFINE(table_batched_update);
+  DEFINE(unchecked_offsets);
 #undef DEFINE
   module.def("cublas_gemm", with_arrays(cublas_gemm), OnGpuWithoutGil());
   module.def("cublas_gemm_int8", with_arrays(cublas_gemm_int8), OnGpuWithoutGil());

@@ -23,18 +23,15 @@ bool follow_pytorch(py::handle tensor_type) {
 
 py::tuple from_tensor(py::handle tensor) {
   dlpack::View view;
-  if (!view_tensor(tensor.ptr(), view)) throw py::buffer_error(py::error_already_set().what());
+  require(pytorch, "an exchange table to view a tensor");
+  if (pytorch->view(tensor.ptr(), &view) != 0)
+    throw py::buffer_error(py::error_already_set().what());
   return described(view);
 }
 
 }  // namespace
 
 bool follows_pytorch() { return pytorch; }
-
-bool view_tensor(PyObject* tensor, dlpack::View& view) {
-  require(pytorch, "an exchange table to view a tensor");
-  return pytorch->view(tensor, &view) == 0;
-}
 
 py::tuple described(const dlpack::View& view) {
   const auto extents = [&](const int64_t* first) {

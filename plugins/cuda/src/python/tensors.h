@@ -2,14 +2,10 @@
 // GIL.
 #pragma once
 
-#include "common/src/runtime/dlpack.h"
+#include "common/src/guard/dlpack.h"
 #include "python/binding.h"
 
 namespace dispatch {
-
-// Of a tensor whose type `follow_pytorch` has accepted. False, with a Python error set, if it has
-// none.
-bool view_tensor(PyObject* tensor, dlpack::View& view);
 
 inline uintptr_t address_of(const dlpack::View& view) {
   return reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;

@@ -1,4 +1,4 @@
-"""A call that takes a shortcut must do exactly what the long path would."""
+"""A call that the guard runs must do exactly what the long path would."""
 
 import gc
 import types
@@ -13,7 +13,7 @@ from dispatch.runtime import policy, registry
 from dispatch.testing import layouts
 from support import W
 
-SPECS = [spec for spec in registry.core_ops.values() if not spec.prepare_reads_values]
+SPECS = [spec for spec in registry.core_ops.values() if spec.guard and not spec.writes]
 IDS, STARTS = np.array([0, 1, 2, 3]), np.array([0, 1])
 
 
@@ -30,7 +30,7 @@ def outcome(run, *args, **kwargs):
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
-def test_each_conformance_case_among_the_shortcuts_of_the_others(long_calls, rng, spec):
+def test_each_conformance_case_among_the_recipes_of_the_others(long_calls, rng, spec):
     route, taken = policy.current_policy().route(spec.name), 0
     for case in spec.cases(rng, False):
         if case.as_is or "out" in case.arguments.kwargs:
@@ -157,6 +157,34 @@ def test_out_is_still_checked(long_calls):
     np.testing.assert_array_equal(storage, np.r_[W, W])
 
 
+def test_an_update_is_guarded_and_still_checks_where_its_arrays_lie(long_calls):
+    table, rule = W.copy(), dispatch.optim.Adagrad(1, eps=0)
+    group, ids, offsets = dispatch.TableGroup([table]), np.array([1]), np.array([0, 1])
+
+    def step(grad, group=group):
+        dispatch.call("table_batched_update", group, ids, offsets, grad, rule)
+
+    step(np.full((1, 2), 3, np.float32))
+    step(np.full((1, 2), 4, np.float32))
+    assert len(long_calls) == 1 and rule.step == 2
+    np.testing.assert_allclose(table[1], [0.2, 18.2], 1e-5)
+    with pytest.raises(ValueError, match="grad shares memory with table 0"):
+        step(table[:1])
+    table.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        step(np.ones((1, 2), np.float32), dispatch.TableGroup([table]))
+    assert rule.step == 2
+
+
+def test_the_blas_borrows_the_guard_unless_it_is_named(long_calls):
+    a = np.ones((2, 2))
+    for backend, long_count in (("auto", 1), ("numpy", 3)):
+        long_calls.clear()
+        for factor in (1, 2, 3):
+            assert dispatch.call("gemm", a, factor * a.T, backend=backend)[0, 0] == 2 * factor
+        assert len(long_calls) == long_count
+
+
 def test_an_array_given_twice_does_not_stand_for_both_later(long_calls):
     square, other = W[:2].copy(), W[2:].copy()
     dispatch.call("gemm", square, square)
@@ -169,7 +197,7 @@ def test_an_option_given_as_an_array_is_read_each_time(long_calls):
     assert codes == [8, 2]
 
 
-def test_a_shortcut_keeps_no_array_alive(long_calls):
+def test_the_guard_keeps_no_array_alive(long_calls):
     table, out = dispatch.Table.from_array(W), np.empty((2, 2), np.float32)
     for _ in range(2):
         dispatch.call("embedding_bag", table, IDS, STARTS, out=out)
@@ -189,10 +217,10 @@ def test_a_profile_tells_apart_groups_that_map_the_same_tables_differently(long_
         assert sum(row.flops for row in report.rows) == 4 * (8 + 256)
 
 
-def test_a_plan_on_the_reference_keeps_a_bias_that_it_bound(long_calls):
+def test_a_plan_keeps_a_bias_that_it_bound(long_calls):
     square, bias = W[:2].copy(), W[3].copy()
     # Having no length, it passes for an option.
     boxed = types.SimpleNamespace(__array_interface__=bias.__array_interface__)
-    planned = dispatch.plan("gemm", square, square, bias=boxed, backend="numpy")
+    planned = dispatch.plan("gemm", square, square, bias=boxed)
     for _ in range(3):
         assert planned(square, square).tolist() == [[29, 290], [50, 500]]

@@ -1,10 +1,11 @@
-"""Tensors take the shortcuts of arrays, unless their memory does not hold their values."""
+"""Tensors pass the guard as arrays do, unless their memory does not hold their values."""
 
 import numpy as np
 import pytest
 
 import dispatch
 import support
+from dispatch.runtime import policy
 from dispatch.runtime.calls import call_for_tensors
 from support import W
 
@@ -58,6 +59,15 @@ def test_tensors_that_only_look_like_the_sample(long_calls, torch):
     for unreadable in (weight.to("meta"), weight.to_sparse(), weight.as_subclass(Virtual)):
         with pytest.raises((TypeError, ValueError), match="weight"):
             pooled(unreadable)
+
+
+def test_a_view_of_a_freed_storage_is_left_to_the_long_path(long_calls, torch):
+    weight, ids = torch.zeros(8, 2)[4:], torch.tensor([[1, 3]])
+    dispatch.call("embedding_bag", weight.clone(), ids)
+    guard = policy.current_policy().route("embedding_bag").guard
+    assert guard((weight, ids), {}, None).tolist() == [[0, 0]]
+    weight.untyped_storage().resize_(0)
+    assert guard((weight, ids), {}, None) is NotImplemented
 
 
 def test_pytorchs_types_as_options(long_calls, torch):

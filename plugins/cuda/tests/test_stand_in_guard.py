@@ -1,4 +1,4 @@
-"""Warm calls skip Python, and give what the long path gives whatever then changes."""
+"""Warm calls skip `prepare`, and give what the long path gives whatever then changes."""
 
 import numpy as np
 import pytest
@@ -255,7 +255,7 @@ def test_a_short_call_is_ordered_and_can_be_captured(cuda, torch, warm, is_short
     assert not is_short(lambda: ops.embedding_bag(table, ids, offsets))
 
 
-def test_a_shortcut_keeps_no_array(cuda, plugin, warm):
+def test_the_guard_keeps_no_array(cuda, plugin, warm):
     plugin("memory").release_cached()
     before = plugin("memory").usage().in_use
     args = to_device((dispatch.TableGroup([W]), np.array(IDS), np.array([0, 4])), cuda)
@@ -301,5 +301,5 @@ def test_a_column_slice_is_short_as_a_table_and_copied_as_anything_else(torch, w
     warm(lambda: ops.embedding_bag(sliced, ids, offsets))
     for table in (sliced, torch.tensor(W)):
         assert values(ops.embedding_bag(table, ids, offsets)) == POOLED
-    for _ in range(2 * routes.CALLS_BEFORE_SHORTCUT):
+    for _ in range(2):
         assert values(ops.quantize_per_tensor(sliced, 1, 0)) == W.tolist()

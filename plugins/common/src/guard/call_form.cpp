@@ -1,0 +1,243 @@
+#include "call_form.h"
+
+#include <cstring>
+
+#include "python_calls.h"
+
+namespace py = pybind11;
+
+namespace dispatch::guard {
+namespace {
+
+// Null, with the error cleared, where the long path should meet it again and word it.
+template <class Function>
+py::object tried(Function function) {
+  PyObject* result = into_python(function);
+  if (!result) PyErr_Clear();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+bool is_instance(PyObject* value, PyObject* type) {
+  return PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(type));
+}
+
+bool is_any(PyObject* value, py::handle types) {
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(types.ptr()); ++at) {
+    if (is_instance(value, PyTuple_GET_ITEM(types.ptr(), at))) return true;
+  }
+  return false;
+}
+
+// A view of a storage that was resized to nothing has its offset for an address.
+bool has_memory(PyObject* tensor, const dlpack::View& view) {
+  const auto address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  if (address >> 40) return true;
+  const py::object offset =
+      tried([&] { return PyObject_CallMethod(tensor, "storage_offset", {}); });
+  return offset && address != PyLong_AsSize_t(offset.ptr()) * (view.bits / 8);
+}
+
+}  // namespace
+
+Reader::Reader(std::unique_ptr<Arrays> own, py::handle types)
+    : arrays(std::move(own)),
+      holder(types.attr("holder")),
+      numbers(py::tuple(types.attr("numbers"))),
+      singletons(py::tuple(types.attr("singletons"))),
+      invalid_input(types.attr("invalid_input")),
+      parts_name(interned("guard_parts")),
+      arrays_name(interned("arrays")),
+      out_names(py::make_tuple(interned("out"))) {
+  const py::object access = types.attr("tensors");
+  if (access.is_none()) return;
+  const py::object type = access.attr("tensor");
+  const py::object capsule = py::getattr(type, dlpack::kExchangeAttribute, py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), dlpack::kExchangeCapsule)) return;
+  exchange = static_cast<const dlpack::Exchange*>(
+      PyCapsule_GetPointer(capsule.ptr(), dlpack::kExchangeCapsule));
+  if (exchange->major_version != dlpack::kMajorVersion || !exchange->view) return;
+  tensor = type;
+  parameter = access.attr("parameter");
+  is_negated = type.attr("is_neg");
+  for_writing = access.attr("for_writing");
+}
+
+PyObject* Reader::array_over(PyObject* value) const {
+  // The view does not show that a tensor is lazily negated.
+  if (tried([&] { return PyObject_CallOneArg(is_negated.ptr(), value); }).ptr() != Py_False)
+    return nullptr;
+  dlpack::View view;
+  if (exchange->view(value, &view) != 0) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  if (!view.data || !view.strides || view.lanes != 1 || view.ndim > kMostAxes) return nullptr;
+  // The tensor's own may move once Python code runs.
+  int64_t shape[kMostAxes], strides[kMostAxes];
+  view.shape = std::copy_n(view.shape, view.ndim, shape) - view.ndim;
+  view.strides = std::copy_n(view.strides, view.ndim, strides) - view.ndim;
+  return has_memory(value, view) ? arrays->over(value, view) : nullptr;
+}
+
+CallForm::~CallForm() {
+  while (view_count_ > 0) Py_DECREF(views_[--view_count_]);
+}
+
+bool CallForm::read(PyObject* args, PyObject* kwargs, PyObject* out) {
+  const Py_ssize_t positional = PyTuple_GET_SIZE(args), named = PyDict_GET_SIZE(kwargs);
+  if (static_cast<size_t>(positional + named) >= kMostArguments) return false;
+  key.push(positional << 8 | named);
+  if (!add_argument(out)) return false;
+  if (out != Py_None) {
+    ArrayForm array;
+    if (!reader.arrays->describe(values[0], false, array)) return false;
+    out_ = extent_of(array);
+  }
+  for (Py_ssize_t at = 0; at < positional; ++at) {
+    if (!add_argument(PyTuple_GET_ITEM(args, at))) return false;
+  }
+  Py_ssize_t cursor = 0;
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; at < named && PyDict_Next(kwargs, &cursor, &name, &value); ++at) {
+    if (!add_text(name) || !add_argument(value)) return false;
+  }
+  return true;
+}
+
+bool CallForm::add_argument(PyObject* value) {
+  if (reader.is_tensor(value)) {
+    if (!(value = reader.array_over(value))) return false;
+    views_[view_count_++] = value;
+  }
+  first_axis[count] = axes.size();
+  return add(values[count++] = value, false);
+}
+
+bool CallForm::add(PyObject* value, bool is_part) {
+  if (value == Py_None || PyBool_Check(value)) return add_identity(value);
+  if (PyUnicode_CheckExact(value)) return add_text(value);
+  if (PyLong_CheckExact(value)) {
+    int overflows;
+    add_type(value);
+    key.push(PyLong_AsLongLongAndOverflow(value, &overflows));
+    return !overflows;
+  }
+  if (PyFloat_CheckExact(value)) {
+    const double number = PyFloat_AS_DOUBLE(value);
+    add_type(value);
+    add_bytes(&number, sizeof number);  // By its bits, since 0.0 equals -0.0.
+    return true;
+  }
+  if (ArrayForm array; reader.arrays->describe(value, is_part, array)) return add_array(array);
+  if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) {
+    // An argument that lists anything but words is data, and may be too long to copy for nothing.
+    const auto is_word = [](py::handle item) { return item && PyUnicode_CheckExact(item.ptr()); };
+    if (!is_part && !is_word(tried([&] { return PySequence_GetItem(value, 0); }))) return false;
+    const py::tuple items(py::reinterpret_borrow<py::object>(value));
+    add_type(value);
+    key.push(items.size());
+    return std::all_of(items.begin(), items.end(), [&](py::handle item) {
+      return (is_part || is_word(item)) && add(item.ptr(), true);
+    });
+  }
+  if (is_instance(value, reader.holder.ptr())) return add_holder(value);
+  if (is_part || is_any(value, reader.singletons)) return add_identity(value);
+  if (!is_any(value, reader.numbers)) return false;
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(value, &buffer, PyBUF_SIMPLE) != 0) throw py::error_already_set();
+  add_type(value);
+  add_bytes(buffer.buf, buffer.len);
+  PyBuffer_Release(&buffer);
+  return true;
+}
+
+bool CallForm::add_array(const ArrayForm& array) {
+  bool is_empty = false;
+  for (int axis = 0; axis < array.ndim; ++axis) {
+    axes.push(array.shape[axis]);
+    is_empty |= array.shape[axis] == 0;
+  }
+  // No address or type's tag ends in these bits.
+  key.push(array.kind << 8 | array.ndim << 4 | is_empty << 3 | array.is_contiguous << 2 | 2);
+  for (int axis = 0; axis < array.ndim && !array.is_contiguous; ++axis) {
+    key.push(array.strides[axis]);
+    // What strides mean depends on the inner lengths, so those are never free.
+    if (axis) key.push(array.shape[axis]);
+  }
+  return misses_out(array);
+}
+
+bool CallForm::add_holder(PyObject* holder) {
+  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(holder));
+  const py::object names = tried([&] { return PyObject_GetAttr(type, reader.parts_name.ptr()); });
+  if (!names || !PyTuple_Check(names.ptr()) || !PyTuple_GET_SIZE(names.ptr())) return false;
+  add_type(holder);
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(names.ptr()); ++at) {
+    const py::object part =
+        tried([&] { return PyObject_GetAttr(holder, PyTuple_GET_ITEM(names.ptr(), at)); });
+    if (!part || !add(part.ptr(), true)) return false;
+  }
+  if (!out_.end) return true;
+  const py::object arrays =
+      tried([&] { return PyObject_CallMethodNoArgs(holder, reader.arrays_name.ptr()); });
+  if (!arrays || !PyTuple_Check(arrays.ptr())) return false;
+  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(arrays.ptr()); ++at) {
+    ArrayForm array;
+    if (!reader.arrays->describe(PyTuple_GET_ITEM(arrays.ptr(), at), true, array)) return false;
+    if (!misses_out(array)) return false;
+  }
+  return true;
+}
+
+bool CallForm::add_text(PyObject* text) {
+  Py_ssize_t size;
+  const char* bytes = PyUnicode_AsUTF8AndSize(text, &size);
+  if (!bytes) {
+    PyErr_Clear();
+    return false;
+  }
+  key.push(size << 2 | 3);
+  add_bytes(bytes, size);
+  return true;
+}
+
+bool CallForm::add_identity(PyObject* value) {
+  key.push(value);
+  if (kept_) kept_->push_back(py::reinterpret_borrow<py::object>(value));
+  return true;
+}
+
+void CallForm::add_type(PyObject* value) {
+  key.push(reinterpret_cast<uintptr_t>(Py_TYPE(value)) | 1);
+  if (kept_) kept_->push_back(py::type::of(value));
+}
+
+void CallForm::add_bytes(const void* bytes, size_t size) {
+  const auto* next = static_cast<const unsigned char*>(bytes);
+  uint64_t word = 0;
+  for (; size >= 8; size -= 8, next += 8) {
+    std::memcpy(&word, next, 8);
+    key.push(word);
+  }
+  for (word = 0; size; --size) word = word << 8 | *next++;
+  key.push(word);
+}
+
+CallForm::Extent CallForm::extent_of(const ArrayForm& array) {
+  Extent extent{array.address, array.address + array.itemsize};
+  int64_t dense_stride = array.itemsize;
+  for (int axis = array.ndim - 1; axis >= 0; dense_stride *= array.shape[axis--]) {
+    if (!array.shape[axis]) return {};
+    const int64_t stride = array.is_contiguous ? dense_stride : array.strides[axis];
+    (stride < 0 ? extent.begin : extent.end) += stride * (array.shape[axis] - 1);
+  }
+  return extent;
+}
+
+bool CallForm::misses_out(const ArrayForm& array) const {
+  if (!out_.end) return true;
+  const Extent own = extent_of(array);
+  return own.end <= out_.begin || out_.end <= own.begin;
+}
+
+}  // namespace dispatch::guard
