@@ -4,7 +4,7 @@ A plugin is a module in the entry-point group `dispatch`; the entry's name is th
 marks the hooks `dispatch_probe`, `dispatch_kernels`, `dispatch_ops` and `dispatch_device` with
 `hookimpl`, and may set two attributes:
 
-    PLUGIN_API = 2               the oldest API_VERSION that it works with
+    PLUGIN_API = 3               the oldest API_VERSION that it works with
     DEVICE_KIND = "accelerator"  probe only when asked for; the default is "cpu"
 """
 
@@ -29,7 +29,7 @@ from .runtime.guards import GuardSupport
 from .runtime.hooks import API_VERSION, hookimpl
 from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.operands import Role
-from .runtime.options import API_1_OPTIONS, Option
+from .runtime.options import Option, options_for
 from .runtime.patches import PATCH_COUNTS, settled
 from .runtime.policy import current_settings
 from .runtime.recipes import ALL_AXES, FIRST_AXIS, LEADING_AXES, Recipe
@@ -44,7 +44,6 @@ from .tables.table import Table, as_table
 
 __all__ = [
     "ALL_AXES",
-    "API_1_OPTIONS",
     "API_VERSION",
     "FIRST_AXIS",
     "LEADING_AXES",
@@ -97,6 +96,7 @@ __all__ = [
     "device_of",
     "feature_modes",
     "hookimpl",
+    "options_for",
     "product_of",
     "requires",
     "result_type",

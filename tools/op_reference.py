@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dispatch.plugin import API_1_OPTIONS, OpSpec
+from dispatch.plugin import OpSpec
 from dispatch.runtime import registry
 from dispatch.runtime.options import undeclared
 
@@ -23,10 +23,7 @@ uses an option only if it [declares](plugins.md#options) it. `make op-reference`
 def section(spec: OpSpec) -> Iterator[str]:
     cases = [case for case in spec.cases(np.random.default_rng(0), False) if not case.raises]
     signatures = [spec.examine(case.arguments)[0] for case in cases]
-    options, later = (
-        {name for s in signatures for name in undeclared(spec.options, s, declared)}
-        for declared in ((), (API_1_OPTIONS,))
-    )
+    options = {name for s in signatures for name in undeclared(spec.options, s, ())}
     operands = [
         f"`{name}` ({role.name})" if (role := spec.roles.get(name)) else f"`{name}`"
         for name in spec.operands._fields
@@ -38,8 +35,7 @@ def section(spec: OpSpec) -> Iterator[str]:
     for label, names in (
         ("Facts", dict.fromkeys(name for s in signatures for name in s.facts)),
         ("Sizes", signatures[0].sizes),
-        ("Options of API 1", sorted(options - later)),
-        ("Later options", sorted(later)),
+        ("Options", sorted(options)),
     ):
         if names:
             yield f"- {label}: {', '.join(f'`{name}`' for name in names)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..runtime.options import FLAG_IN_API_1, Option, in_api_1
+from ..runtime.options import FLAG, Option
 from ..runtime.signature import Signature
 from ..tables.formats import ROW_FORMATS
 from ..tables.rows import RowFormat
@@ -26,9 +26,12 @@ def _own_options(signature: Signature) -> set[str]:
 
 
 TABLE_OPTIONS = {
-    "dtype": in_api_1("float32", "float16", "bfloat16", "float64", "int8", "int4", "int2"),
-    "layout": in_api_1("plain", "fused", "tbe", "split"),
-    "direct": in_api_1(True, False),
+    "dtype": Option("float32"),
+    "layout": Option("plain"),
+    "direct": Option(
+        True,
+        meaning="the rows are not contiguous in native byte order; Table.from_array copies them",
+    ),
     "rows": Option(None, values=_own_options),
 }
 GROUP_OPTIONS = {
@@ -36,5 +39,5 @@ GROUP_OPTIONS = {
     "layout": TABLE_OPTIONS["layout"]._replace(values=lambda s: {t for _, t, _ in s["tables"]}),
     "direct": TABLE_OPTIONS["direct"],
     "rows": TABLE_OPTIONS["rows"],
-    "remapped": FLAG_IN_API_1,
+    "remapped": FLAG,
 }

@@ -30,7 +30,7 @@ def with_bags_as_read(
     spec: OpSpec, args: Operands, kwargs: dict[str, Any], operands: Operands
 ) -> Call:
     """The same call, in arguments that can be described without their libraries."""
-    if not spec.roles:
+    if not spec.operands:
         return tuple(map(_read_again, args)), {n: _read_again(v) for n, v in kwargs.items()}
     for at in spec.positions(Role.ROW_BAGS):
         if kwargs.get(name := spec.operands._fields[at]) is not None:

@@ -4,15 +4,15 @@ import functools
 import hashlib
 import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..arrays.holders import HOST
 from ..runtime import registry
-from ..runtime.fingerprints import plain_text, unused_options
+from ..runtime.fingerprints import plain_text
 from ..runtime.routes import Binding, Route
 from ..runtime.selection import TURNED_OFF, Candidate, gather, resolve, without_idle_accelerators
-from ..runtime.spec import CALL_PARAMETERS
+from ..runtime.spec import CALL_PARAMETERS, OpSpec
 from .forms import A_FLOAT, Form, form_of, in_words, is_data
 from .log import MAX_TALLIES, Log, Tally
 from .report import Event, Recording, Row
@@ -41,6 +41,10 @@ def summarise(log: Log) -> Recording:
             for tally, start, took in events
         ),
     )
+
+
+# Stored profiles hold hashes, so a parameter that an op has gained counts only where it is used.
+ADDED_PARAMETERS = ("out_dtype", "layout", "metric", "method", "exclude", "candidates")
 
 
 class _Words:
@@ -107,11 +111,11 @@ class _Words:
     def _hash(self, tally: Tally) -> str:
         spec, facts = tally.binding.spec, tally.binding.signature.facts
         declared = _declared_parameters(spec.prepare)
-        unused = unused_options(spec) if spec.name in registry.core_ops else []
+        is_core = spec.name in registry.core_ops
         parts: list[Any] = [spec.name]
         for name, form in self._forms(tally).items():
-            if name in facts and (name, facts[name]) in unused:
-                continue  # So that a hash outlives the op's gaining an option.
+            if is_core and name in ADDED_PARAMETERS and _is_unused(spec, name, form, facts):
+                continue
             if is_data(form):
                 parts.append((name, *in_words(form)))
             elif name in facts:
@@ -151,6 +155,11 @@ def _parameters(route: Route) -> dict[str, inspect.Parameter]:
 @functools.cache
 def _declared_parameters(prepare: Any) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(prepare).parameters)
+
+
+def _is_unused(spec: OpSpec, name: str, form: Form, facts: Mapping[str, Any]) -> bool:
+    option = spec.options.get(name)
+    return bool(facts[name] == option.plain) if option and name in facts else form == (None,)
 
 
 def _is_required(parameter: inspect.Parameter | None, form: Form) -> bool:

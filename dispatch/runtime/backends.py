@@ -15,7 +15,6 @@ from ..arrays.wording import quoted
 from . import hooks
 from .errors import PluginWarning, cause_of
 from .kernel import Kernel, Probe
-from .options import API_1_OPTIONS
 from .spec import OpSpec
 
 T = TypeVar("T")
@@ -53,7 +52,6 @@ class Backend:
         self.name = name
         self.version = version
         self.is_accelerator = False
-        self.default_options: tuple[str, ...] = ()
         self.failure = ""
         self.ops: list[OpSpec] = []
         self.kernels: list[Kernel] = []
@@ -107,7 +105,6 @@ class Backend:
         manager.check_pending()
         if not manager.get_hookcallers(plugin):
             raise TypeError("it has no function marked with dispatch.plugin.hookimpl")
-        self.default_options = (API_1_OPTIONS,) if needed < 2 else ()
         self.is_accelerator = kind == "accelerator"
         self.ops = _all_of(OpSpec, manager.hook.dispatch_ops(), "dispatch_ops")
         self._hooks = manager.hook

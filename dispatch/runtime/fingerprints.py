@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,6 @@ from . import registry
 from .backends import Backend
 from .cpus import cpu_features, cpu_fields
 from .signature import Signature
-from .spec import OpSpec
 
 CPU_FIELDS = ("model name", "cpu family", "model", "cache size", "CPU implementer", "CPU part")
 READ_BYTES = 1 << 23
@@ -36,17 +35,8 @@ def plain_text(value: object) -> str:
     return str(getattr(value, "__name__", type(value).__name__)) if " at 0x" in text else text
 
 
-def unused_options(spec: OpSpec) -> list[tuple[str, Hashable]]:
-    """The facts that came after plugin API 1, with their values in a call that uses none."""
-    return [(name, o.plain) for name, o in spec.options.items() if o.plain not in o.api_1]
-
-
 def signature_key(signature: Signature) -> str:
-    """It leaves out newer options that the call does not use, so that stored keys still match."""
-    spec = registry.core_ops.get(signature.op)
-    unused = unused_options(spec) if spec else []
-    facts = [fact for fact in sorted(signature.facts.items()) if fact not in unused]
-    parts = [f"{name}={plain_text(value)}" for name, value in facts]
+    parts = [f"{name}={plain_text(value)}" for name, value in sorted(signature.facts.items())]
     parts += [f"{name}~{size}" for name, size in sorted(signature.sizes.items())]
     return f"{signature.op}({', '.join(parts)}) on {signature.device}"
 

@@ -11,7 +11,7 @@ from .kernel import Kernel, Probe
 from .spec import OpSpec
 
 PROJECT = "dispatch"
-API_VERSION = 2
+API_VERSION = 3
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

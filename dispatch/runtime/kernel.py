@@ -70,8 +70,7 @@ class Kernel:
         function does not wait for its checks, but leaves a fault for `Device.take_fault`.
     cost: `(signature, threads)` to estimated microseconds. The lowest estimate runs.
     options: those of the op's options that it implements, such as `("weighted", "mode=mean")`.
-        It never gets a call that uses another. The default is none of them, or `API_1_OPTIONS` in
-        a plugin whose `PLUGIN_API` is 1.
+        It never gets a call that uses another.
     refuse: `(signature, threads)` to the reason why this kernel cannot run the call, or None.
     configs: `(signature, threads)` to the tunable configurations, the default first.
     variant: `(signature, config)` to a more precise name than `name`, for reports.
@@ -89,7 +88,7 @@ class Kernel:
     bind: Callable[[Signature, Launch], Runner]
     cost: Callable[[Signature, int], float]
     bind_deferred: Callable[[Signature, Launch], Runner] | None = None
-    options: Collection[str] | None = None
+    options: Collection[str] = ()
     refuse: Callable[[Signature, int], str | None] = _accept
     configs: Callable[[Signature, int], Sequence[Config]] = _one_config
     variant: Callable[[Signature, Config], str] | None = None

@@ -14,27 +14,26 @@ from ..arrays.reading import is_foreign_array
 from .signature import Signature
 
 _SCALARS = (int, float, str, bytes, type, np.generic, np.dtype)
-# In a kernel's `options`, it stands for all those that plugin API 1 had.
-API_1_OPTIONS = "the options of API 1"
 
 
 class Option(NamedTuple):
     """A call uses an option where a fact is not `plain`: "weighted", or "mode=mean".
 
-    api_1: the values that plugin API 1 had, with `plain` if it had the fact. It never grows.
     values: a call's values, where they are not just the fact of the option's name.
+    meaning: for someone who wonders why a kernel passed the call over.
     """
 
     plain: Hashable
-    api_1: tuple[Hashable, ...] = ()
     values: Callable[[Signature], Iterable[Hashable]] | None = None
+    meaning: str = ""
 
 
-def in_api_1(plain: Hashable, *others: Hashable) -> Option:
-    return Option(plain, (plain, *others))
+FLAG = Option(False)
 
 
-FLAG_IN_API_1 = in_api_1(False, True)
+def options_for(fact: str, *values: Hashable) -> tuple[str, ...]:
+    """For a kernel's `options`: `options_for("mode", "mean", "max")`."""
+    return tuple(fact if value is True else f"{fact}={value}" for value in values)
 
 
 def is_option(value: Any) -> bool:
@@ -61,12 +60,13 @@ def frozen(option: Any) -> Any:
 
 def undeclared(
     options: Mapping[str, Option], signature: Signature, declared: Collection[str]
-) -> list[str]:
-    """The options that a call uses and a kernel has not declared."""
+) -> dict[str, Option]:
+    """The options that a call uses and a kernel has not declared, by name."""
     used = {
-        fact if value is True else f"{fact}={value}"
+        name: option
         for fact, option in options.items()
         for value in (option.values(signature) if option.values else [signature[fact]])
-        if value != option.plain and not (value in option.api_1 and API_1_OPTIONS in declared)
+        if value != option.plain
+        for name in options_for(fact, value)
     }
-    return sorted(used.difference(declared))
+    return {name: used[name] for name in sorted(used) if name not in declared}

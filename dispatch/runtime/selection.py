@@ -186,9 +186,9 @@ def _answers(
     else:
         backend = registry.installed()[name]
         for kernel in _kernels(backend, spec):
-            declared = backend.default_options if kernel.options is None else kernel.options
-            if missing := undeclared(spec.options, signature, declared):
-                yield Candidate(name, kernel.name, f"it does not declare {', '.join(missing)}")
+            if missing := undeclared(spec.options, signature, kernel.options):
+                named = (f"{n} ({o.meaning})" if o.meaning else n for n, o in missing.items())
+                yield Candidate(name, kernel.name, f"it does not declare {', '.join(named)}")
             else:
                 yield _ask(name, kernel, signature, settings.threads)
 

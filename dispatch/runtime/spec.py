@@ -151,7 +151,7 @@ class OpSpec:
     @cached_property
     def roles(self) -> Mapping[str, Role]:
         """Of the operands and the parameters of `prepare`, by name."""
-        return {**roles_in(self.prepare), **roles_in(self.operands)} if self.operands else {}
+        return {**roles_in(self.prepare), **(roles_in(self.operands) if self.operands else {})}
 
     @cached_property
     def _parameters(self) -> tuple[str, ...]:

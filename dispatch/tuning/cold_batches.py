@@ -13,7 +13,6 @@ from ..runtime.cpus import cache_bytes
 from ..runtime.operands import Role
 from ..runtime.spec import Operands
 from ..workloads.synthesize import like
-from ..workloads.undeclared import apparent_role
 from .repeatable import RepeatableCall
 
 PRIVATE_CACHE_BYTES = 1 << 20
@@ -32,7 +31,7 @@ def cold_batches(call: RepeatableCall, deadline: float) -> list[Operands]:
     """
     operands = call.operands
     batches = [call.private(operands)]
-    arrays = arrays_in(tuple(_leaves(operands)))
+    arrays = arrays_in(operands)
     held = sum(array.nbytes for array in arrays)
     ids = _ids(call) if held >= PRIVATE_CACHE_BYTES else {}
     if not ids:
@@ -48,46 +47,19 @@ def cold_batches(call: RepeatableCall, deadline: float) -> list[Operands]:
     for factor in np.random.default_rng(0).uniform(LEAST_FACTOR, 1, count - 1):
         if time.perf_counter() > deadline:
             break
-        varied = _with_ids_scaled(operands, ids, factor)
-        if len(batches) == 1 and not _is_valid(call, varied):
-            break
-        batches.append(call.private(varied))
+        batches.append(call.private(_with_ids_scaled(operands, ids, factor)))
     return batches
 
 
-def _leaves(value: Any) -> list[Any]:
-    """Operands may come in tuples, named ones too."""
-    return [x for item in value for x in _leaves(item)] if isinstance(value, tuple) else [value]
-
-
 def _ids(call: RepeatableCall) -> dict[int, NDArray[Any]]:
-    """The host values of the ids that name a table's rows, by the operand's identity."""
-    if call.spec.roles:
-        ids = call.spec.positions(Role.IDS) if call.spec.positions(Role.TABLE) else ()
-        return {id(call.operands[place]): download(call.operands[place]) for place in ids}
-    vectors = [x for x in _leaves(call.operands) if getattr(x, "ndim", 0) == 1]
-    integers = {id(x): download(x) for x in vectors if x.size and x.dtype in (np.int32, np.int64)}
-    lengths = list(map(len, vectors))
-    return {key: x for key, x in integers.items() if apparent_role(x, lengths) is Role.IDS}
+    """The host values of the ids that name a table's rows, by the operand's position."""
+    places = call.spec.positions(Role.IDS) if call.spec.positions(Role.TABLE) else ()
+    return {place: download(call.operands[place]) for place in places}
 
 
-def _with_ids_scaled(value: Any, ids: dict[int, NDArray[Any]], factor: float) -> Any:
-    if isinstance(value, tuple):
-        items = [_with_ids_scaled(item, ids, factor) for item in value]
-        return getattr(value, "_make", tuple)(items)
-    if id(value) not in ids:
-        return value
-    values = ids[id(value)]
-    return like(value, np.minimum(values, (values * factor).astype(values.dtype)))
-
-
-def _is_valid(call: RepeatableCall, operands: Operands) -> bool:
-    """Integers that only looked like ids may have had a meaning that scaling destroys."""
-    spec, signature = call.spec, call.signature
-    try:
-        if spec.diagnose:
-            return spec.diagnose(signature, *operands) is None
-        spec.reference(signature, *call.private(operands))
-    except Exception:
-        return False
-    return True
+def _with_ids_scaled(operands: Operands, ids: dict[int, NDArray[Any]], factor: float) -> Operands:
+    scaled = list(operands)
+    for place, values in ids.items():
+        lower = np.minimum(values, (values * factor).astype(values.dtype))
+        scaled[place] = like(operands[place], lower)
+    return tuple(scaled)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays.device_api import DeviceArray
-from ..arrays.holders import Array, arrays_in, device_of
+from ..arrays.holders import Array, device_of
 from ..arrays.jagged import Jagged
 from ..arrays.reading import as_array, is_foreign_array
 from ..arrays.transfers import download
@@ -20,13 +20,11 @@ from ..runtime.spec import CALL_PARAMETERS, Arguments, OpSpec
 from ..tables.group import TableGroup
 from ..tables.packed import PackedMatrix
 from ..tables.table import Table
-from .undeclared import apparent_role, is_permutation
 
 Schema = dict[str, Any]
 # How to draw an array of integers. Profiles hold these words.
 OFFSETS, COUNTS, PERMUTATION, IDS = "offsets", "counts", "permutation", "ids"
 _JSON_TYPES = (type(None), int, float, str, list, tuple, np.generic)
-RoleOf = Callable[[NDArray[Any]], Role | None]
 
 
 def layout_of(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> str:
@@ -53,12 +51,9 @@ def call_schema(
             bound.arguments[name] = facts[name]
     args = list(map(_readable, bound.args))
     kwargs = {n: _readable(value) for n, value in bound.kwargs.items() if n not in CALL_PARAMETERS}
-    extents = {n for array in arrays_in((*args, *kwargs.values())) for n in array.shape}
 
     def described(name: str, value: Any) -> Any:
-        if spec.roles:
-            return _schema(value, lambda values: spec.roles.get(name))
-        return _schema(value, lambda values: apparent_role(values, extents))
+        return _schema(value, spec.roles.get(name))
 
     names = itertools.chain(bound.arguments, itertools.repeat(""))
     return {
@@ -79,20 +74,20 @@ def _readable(value: Any) -> Any:
     return as_array(value, "an argument") if is_foreign_array(value) else value
 
 
-def _schema(value: Any, role_of: RoleOf) -> Any:
+def _schema(value: Any, role: Role | None) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray | DeviceArray):
-        return _of_array(value, role_of)
+        return _of_array(value, role)
     if isinstance(value, list | tuple) and is_option(value):
         return {"type": "items", "items": list(value)}
     if isinstance(value, Jagged):
-        values, weights = _of_array(value.values, role_of), _schema(value.weights, role_of)
+        values, weights = _of_array(value.values, role), _schema(value.weights, role)
         return {"type": "bags", "count": value.bag_count, "values": values, "weights": weights}
     if isinstance(value, list | tuple | range):
-        return _of_list(list(map(_readable, value)), role_of)
+        return _of_list(list(map(_readable, value)), role)
     if isinstance(value, Table):
         form = {"dtype": value.dtype, "layout": value.layout, "order": _order(value.data)}
         if value.layout == "tbe":  # Its padding counts in the table's size class.
@@ -102,7 +97,7 @@ def _schema(value: Any, role_of: RoleOf) -> Any:
         pruned = [0 if ids is None else _share(download(ids) < 0) for ids in value.index_remapping]
         return {
             "type": "group",
-            "tables": [_schema(table, role_of) for table in value.tables],
+            "tables": [_schema(table, role) for table in value.tables],
             "features": list(value.feature_table_map),
             "remapped_ids": [None if ids is None else len(ids) for ids in value.index_remapping],
         } | ({"pruned": pruned} if any(pruned) else {})
@@ -117,16 +112,16 @@ def _schema(value: Any, role_of: RoleOf) -> Any:
     return {"type": "unknown", "name": type(value).__name__}
 
 
-def _of_list(items: list[Any], role_of: RoleOf) -> Schema:
+def _of_list(items: list[Any], role: Role | None) -> Schema:
     if any(isinstance(item, Table) or np.ndim(item) > 1 for item in items[:1]):
-        return {"type": "items", "items": [_schema(item, role_of) for item in items]}
+        return {"type": "items", "items": [_schema(item, role) for item in items]}
     is_nested = bool(items) and np.ndim(items[0]) == 1
     flat = [entry for item in items for entry in item] if is_nested else items
     rows = len(items) if is_nested else None
-    return {"type": "list", "rows": rows, "entries": _of_array(as_array(flat, "a list"), role_of)}
+    return {"type": "list", "rows": rows, "entries": _of_array(as_array(flat, "a list"), role)}
 
 
-def _of_array(array: Array, role_of: RoleOf) -> Schema:
+def _of_array(array: Array, role: Role | None) -> Schema:
     schema = {
         "type": "array",
         "dtype": array.dtype.name if array.dtype.name == "bfloat16" else array.dtype.str,
@@ -136,7 +131,7 @@ def _of_array(array: Array, role_of: RoleOf) -> Schema:
     }
     # Bytes in several dimensions are quantized data, which would be slow to scan for nothing.
     if array.dtype.kind in "iu" and array.size and (array.itemsize > 1 or array.ndim == 1):
-        schema["values"] = _of_integers(download(array), role_of)
+        schema["values"] = _of_integers(download(array), role)
     elif array.dtype.kind == "b":
         schema["true"] = _share(download(array))
     return schema
@@ -149,13 +144,14 @@ def _order(array: Array) -> str:
     return "padded" if layout == "strided" and array.strides[-1] == array.itemsize else layout
 
 
-def _of_integers(values: NDArray[Any], role_of: RoleOf) -> Schema:
-    role, flat = role_of(values), values.reshape(-1)
+def _of_integers(values: NDArray[Any], role: Role | None) -> Schema:
+    flat = values.reshape(-1)
     if role is Role.OFFSETS:
         return {"kind": OFFSETS, "last": int(flat[-1])}
     if role is Role.LENGTHS:
         return {"kind": COUNTS, "total": int(flat.sum())}
-    if role is Role.PERMUTATION and is_permutation(flat):  # Some ops let positions repeat.
+    # Some ops let positions repeat.
+    if role is Role.PERMUTATION and np.array_equal(np.sort(flat), np.arange(len(flat))):
         return {"kind": PERMUTATION}
     return {"kind": IDS, "low": _rounded(int(flat.min())), "high": _rounded(int(flat.max()))}
 

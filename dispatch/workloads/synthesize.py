@@ -23,7 +23,6 @@ from ..tables.panels import SCALED
 from ..tables.storage import allocate
 from .call_schema import COUNTS, OFFSETS, PERMUTATION, Schema
 from .samples import random_table
-from .undeclared import parameter_roles
 
 # Drawing every value of a large array would take longer than its race. Primes hide the repeats.
 DRAWN_VALUES, DRAWN_ROWS = 262_147, 1021
@@ -36,7 +35,7 @@ def synthesize(spec: OpSpec, schema: Schema) -> Arguments:
         kwargs = {name: _value(each, rng) for name, each in schema["kwargs"].items()}
     except (AttributeError, KeyError) as error:
         raise ValueError(f"the description of its arguments is damaged ({error})") from None
-    call, roles = inspect.signature(spec.prepare).bind(*args, **kwargs), parameter_roles(spec)
+    call, roles = inspect.signature(spec.prepare).bind(*args, **kwargs), spec.roles
     name_of = {roles.get(name): name for name in call.arguments}
     tables, ids = (call.arguments.get(name_of.get(role, "")) for role in (Role.TABLE, Role.IDS))
     if isinstance(ids, Jagged) and _is_group(tables):

@@ -12,7 +12,6 @@ from ..runtime.operands import Role
 from ..runtime.spec import OpSpec
 from ..tables.formats import QUANTIZED_BITS, ROW_FORMATS
 from .call_schema import COUNTS, IDS, OFFSETS, PERMUTATION, Schema
-from .undeclared import parameter_roles
 
 TABLE_LAYOUTS = {row.layout for row in ROW_FORMATS.values() if row.params}
 ORDERS = ("row-major", "column-major", "strided")
@@ -31,7 +30,7 @@ def written_call(line: str, spec: OpSpec) -> Schema:
     values = [(name.strip(_AROUND), _written_value(text.strip(_AROUND))) for name, _, text in items]
     args = [value for name, value in values if not name]
     kwargs = {name: value for name, value in values if name}
-    given, roles = inspect.signature(spec.prepare).bind(*args, **kwargs), parameter_roles(spec)
+    given, roles = inspect.signature(spec.prepare).bind(*args, **kwargs), spec.roles
     _fit_integers([(roles.get(n), x) for n, x in given.arguments.items() if isinstance(x, dict)])
     return {"args": args, "kwargs": kwargs}
 

@@ -153,17 +153,20 @@ def test_ids_are_not_taken_for_the_offsets_lengths_or_permutation_that_they_rese
     assert report.rows[0].sample["args"][1]["values"] == {"kind": "ids", "low": 0, "high": high}
 
 
-def test_an_op_without_roles_has_its_integers_told_apart_by_their_values(add_plugin):
+def test_a_plugins_integers_are_made_up_by_the_roles_of_its_parameters(add_plugin):
     source = """
     from dispatch.plugin import *
-    def prepare(ids, starts, sizes, order): return Signature("old"), (ids,)
+    from typing import Annotated as Has
+    def prepare(ids, starts: Has[list, Role.OFFSETS], sizes: Has[list, Role.LENGTHS],
+                order: Has[list, Role.PERMUTATION]):
+        return Signature("own"), (ids,)
     @hookimpl
     def dispatch_ops():
-        return [OpSpec(name="old", prepare=prepare, reference=lambda signature, ids: ids)]
+        return [OpSpec(name="own", prepare=prepare, reference=lambda signature, ids: ids)]
     """
-    add_plugin("released", source)
+    add_plugin("own", source)
     call = Arguments(*map(np.array, ([9, 9, 9, 9, 9, 9], [0, 1, 4], [5, 1], [2, 3, 0, 1, 4])))
-    ids, starts, sizes, order = made_up_after_profiling("old", call).args
+    ids, starts, sizes, order = made_up_after_profiling("own", call).args
     assert (ids.tolist(), starts.tolist(), sizes.tolist()) == ([9] * 6, [0, 2, 4], [3, 3])
     assert sorted(order) == list(range(5))
 

@@ -160,9 +160,7 @@ def test_notes_name_conversions(cpu_backend):
 
 
 def test_notes_name_a_missed_kernel_and_why(cpu_backend):
-    assert (
-        f"missed embedding_bag_{cpu_backend}: a table's rows are not" in bag_row(W.T.copy().T).note
-    )
+    assert re.search(f"missed .*{cpu_backend}: .*rows are not cont", bag_row(W.T.copy().T).note)
     assert re.search(f"missed .*{cpu_backend}.*: numpy is named", bag_row(backend="numpy").note)
     with dispatch.using(disable=support.CPU_BACKENDS):
         assert re.search(f"missed .*{cpu_backend}.*: turned off", bag_row().note)

@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 
 import dispatch
-from dispatch.plugin import API_1_OPTIONS, Option, Signature, spec_of
-from dispatch.runtime.options import in_api_1, undeclared
+from dispatch.plugin import Role, spec_of
+from dispatch.runtime import registry
+from dispatch.runtime.options import undeclared
 from support import W
 
 # Like a kernel that ignores every option, it gives -1 whatever it is asked.
 CARELESS = """
 import numpy as np
-from dispatch.plugin import API_1_OPTIONS, Kernel, hookimpl
+from dispatch.plugin import Kernel, hookimpl
 
-PLUGIN_API = {api}
+{api}
 
 def bind(signature, launch):
     return lambda table, ids, offsets, bags, *_: np.full((bags, table.dim), -1, np.float32)
@@ -37,11 +38,10 @@ USES = {
 @pytest.mark.parametrize(
     ("api", "options", "taken"),
     [
-        (1, "", set(USES)),
-        (2, "", set()),
-        (2, "options=('weighted', 'mode=mean')", {"weighted", "mode=mean"}),
-        (1, "options=('padded',)", {"padded"}),
-        (2, "options=(API_1_OPTIONS,)", set(USES)),
+        ("", "", set()),
+        ("PLUGIN_API = 2", "", set()),
+        ("PLUGIN_API = 2", "options=('weighted', 'mode=mean')", {"weighted", "mode=mean"}),
+        ("", "options=('padded',)", {"padded"}),
     ],
 )
 def test_only_declared_options_reach_a_kernel(add_plugin, api, options, taken):
@@ -55,18 +55,32 @@ def test_only_declared_options_reach_a_kernel(add_plugin, api, options, taken):
                 dispatch.call("embedding_bag", table, [[1, 3]], **given, backend="careless")
 
 
-def test_the_options_of_api_1_cover_no_later_value_or_fact():
-    options = {"mode": in_api_1("sum", "mean"), "later": Option(False)}
+@pytest.mark.parametrize("spec", registry.core_ops.values(), ids=lambda spec: spec.name)
+def test_a_kernel_that_lists_no_options_meets_one_value_of_each_fact(spec, rng):
+    """But for sizes, and for the width of ids, which every kernel must take."""
+    sizes = {"dim", "itemsize", "item_bytes", "tables", "features", "index"}
+    sizes |= {"dtype"} if spec.positions(Role.LENGTHS) == (0,) else set()
+    signatures = [spec.examine(c.arguments)[0] for c in spec.cases(rng, False) if not c.raises]
+    plain = [s for s in signatures if not undeclared(spec.options, s, ())]
+    facts = {fact for s in plain for fact in s.facts.items() if fact[0] not in sizes}
+    assert plain and len(facts) == len(dict(facts)), facts
 
-    def missing(mode, later):
-        return undeclared(options, Signature("op", mode=mode, later=later), [API_1_OPTIONS])
 
-    assert missing("mean", False) == []
-    assert missing("median", True) == ["later", "mode=median"]
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("from dispatch.plugin import API_1_OPTIONS", "API_1_OPTIONS"),
+        (CARELESS.format(api="", options="shortcut=print"), "shortcut"),
+    ],
+)
+def test_a_plugin_that_uses_a_removed_name_is_left_out(add_plugin, source, cause):
+    add_plugin("old", source)
+    with pytest.warns(dispatch.PluginWarning, match=f"'old' is left out: .*{cause}"):
+        assert dispatch.call("embedding_bag", W, [[1, 3]])[0, 0] == 10
 
 
 def test_each_table_of_a_group_counts():
     spec = spec_of("table_batched_embedding_bag")
     group = dispatch.TableGroup([W, dispatch.Table.from_array(W, "int4")])
     signature = dispatch.explain(spec.name, group, [0, 1], lengths=[1, 1]).signature
-    assert undeclared(spec.options, signature, ["dtype=int4"]) == ["layout=fused"]
+    assert list(undeclared(spec.options, signature, ["dtype=int4"])) == ["layout=fused"]

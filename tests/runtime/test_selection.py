@@ -30,7 +30,7 @@ def bind(signature, launch):
 def dispatch_kernels():
     refuse = lambda signature, threads: "no max here" if signature["mode"] == "max" else None
     return [Kernel(op="embedding_bag", name="marked", bind=bind, cost=lambda *_: {cost},
-                   refuse=refuse)]
+                   refuse=refuse, options=("mode=mean", "mode=max"))]
 """
 
 NEW_OP = """

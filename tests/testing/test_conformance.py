@@ -60,7 +60,9 @@ def refuse(signature, threads):
 
 @hookimpl
 def dispatch_kernels():
-    return [Kernel(op="embedding_bag", name="bags", bind=bind, cost=lambda *_: 0, refuse=refuse)]
+    options = ("mode=mean", "mode=max", "weighted", "padded", "direct=False", "dtype=float16")
+    return [Kernel(op="embedding_bag", name="bags", bind=bind, cost=lambda *_: 0, refuse=refuse,
+                   options=options)]
 """
 
 

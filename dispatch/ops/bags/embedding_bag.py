@@ -13,7 +13,7 @@ from ...arrays.holders import Array
 from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Ids, Lengths, Offsets, Role, Values, Weights
-from ...runtime.options import FLAG_IN_API_1, in_api_1
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature, class_size
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -257,8 +257,8 @@ SPEC = OpSpec(
         **TABLE_OPTIONS,
         **BAG_OPTIONS,
         **ROUNDING_OPTIONS,
-        **dict.fromkeys(("positional", "padded", "l2_normalize"), FLAG_IN_API_1),
-        "mode": in_api_1("sum", "mean", "max"),
+        **dict.fromkeys(("positional", "padded", "l2_normalize"), FLAG),
+        "mode": Option("sum"),
     },
     guard=guard,
     describe=describe,

@@ -14,14 +14,14 @@ from ...arrays.holders import Array
 from ...arrays.shapes import ArrayShape
 from ...runtime.calls import call_unforced
 from ...runtime.operands import Ids, Offsets, Weights
-from ...runtime.options import FLAG_IN_API_1, Option, in_api_1
+from ...runtime.options import FLAG, Option
 
 MODES = ("sum", "mean", "max")
 BOUNDS = ("raise", "skip", "warn", "wrap")
 NO_PADDING = -1
 BAG_OPTIONS = {
-    "weighted": FLAG_IN_API_1,
-    "bounds": in_api_1("raise", "skip", "warn"),
+    "weighted": FLAG,
+    "bounds": Option("raise"),
     "unsigned": Option(False),  # The ids are uint64, as only those that wrap can be.
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays.convert import as_choice
 from ...arrays.holders import Array
-from ...runtime.options import Option, in_api_1
+from ...runtime.options import Option
 from ...runtime.signature import Signature
 from ...tables.group import TableGroup
 from .forms import refuse_weights
@@ -46,11 +46,10 @@ def feature_modes(signature: Signature) -> tuple[str, ...]:
     return mode if isinstance(mode, tuple) else (mode,) * len(signature["features"])
 
 
-def mode_option(*of_api_1: str) -> Option:
+def _modes_used(signature: Signature) -> set[str]:
     """Modes that differ count as "mode=mixed", and each as itself."""
+    mode = signature["mode"]
+    return {"mixed", *mode} if isinstance(mode, tuple) else {mode}
 
-    def used(signature: Signature) -> set[str]:
-        mode = signature["mode"]
-        return {"mixed", *mode} if isinstance(mode, tuple) else {mode}
 
-    return in_api_1(*of_api_1)._replace(values=used)
+MODE_OPTION = Option("sum", _modes_used)

@@ -32,7 +32,7 @@ from .features import (
 )
 from .forms import BAG_OPTIONS, BOUNDS, Bags
 from .guarded import guarded_features
-from .modes import as_modes, check_modes, feature_modes, mode_option
+from .modes import MODE_OPTION, as_modes, check_modes, feature_modes
 from .pooling import Pooling, RowReader
 from .pooling_bounds import expected_pooling
 from .rounding import ROUNDING_OPTIONS, as_out_type, expected_rounded, result_type
@@ -186,7 +186,7 @@ SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
     operands=GroupOperands,
-    options={**GROUP_OPTIONS, **BAG_OPTIONS, **ROUNDING_OPTIONS, "mode": mode_option(*MODES)},
+    options={**GROUP_OPTIONS, **BAG_OPTIONS, **ROUNDING_OPTIONS, "mode": MODE_OPTION},
     guard=guard,
     describe=lambda key: group_signature(NAME, key[:-1], out_dtype=key[-1]),
     result=result,

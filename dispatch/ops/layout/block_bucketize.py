@@ -11,7 +11,7 @@ from ...arrays.convert import as_indices, as_int, check_ndim, entry
 from ...arrays.holders import Array, device_of
 from ...arrays.transfers import download
 from ...runtime.operands import Lengths, Values
-from ...runtime.options import FLAG_IN_API_1
+from ...runtime.options import FLAG
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
@@ -102,7 +102,7 @@ SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
     operands=BucketizeOperands,
-    options={"weighted": FLAG_IN_API_1},
+    options={"weighted": FLAG},
     describe=keyed_by(NAME, ["weighted"], ["items", "bags"]),
     reference=reference,
     reference_cost=lambda s, threads: 60 + 0.08 * s["items"] + 0.005 * s["bags"],

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...arrays.convert import FLOAT32, FLOAT64, as_choice, as_floats, type_name
 from ...arrays.holders import Array
 from ...runtime.operands import LeftMatrix, RightMatrix, Values
-from ...runtime.options import FLAG_IN_API_1, in_api_1
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared
@@ -203,7 +203,12 @@ SPEC = OpSpec(
     name="gemm",
     prepare=prepare,
     operands=GemmOperands,
-    options={**MATRIX_OPTIONS, "bias": FLAG_IN_API_1, "activation": in_api_1(None, "relu")},
+    options={
+        **MATRIX_OPTIONS,
+        **dict.fromkeys(("a_dtype", "b_dtype"), Option("float32")),
+        "bias": FLAG,
+        "activation": Option(None),
+    },
     guard=guard,
     describe=describe,
     result=result,

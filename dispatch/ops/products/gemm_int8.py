@@ -12,7 +12,7 @@ from ...arrays.convert import INT32, as_int, contiguous
 from ...arrays.holders import Array
 from ...arrays.reading import as_array
 from ...runtime.operands import LeftMatrix, RightMatrix
-from ...runtime.options import Option, in_api_1
+from ...runtime.options import Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared
@@ -211,7 +211,8 @@ SPEC = OpSpec(
     operands=Int8Operands,
     options={
         **MATRIX_OPTIONS,
-        "b_dtype": in_api_1("int8"),
+        "a_dtype": Option("uint8"),
+        "b_dtype": Option("int8"),
         "row_zero_points": Option(False),
         "column_zero_points": Option(False),
     },

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from ...arrays.convert import type_name
 from ...arrays.holders import HOST, Array
 from ...arrays.reading import as_array
-from ...runtime.options import FLAG_IN_API_1
+from ...runtime.options import FLAG
 from ...runtime.recipes import LEADING_AXES, Recipe
 from ...runtime.signature import Signature, size_class
 from ...runtime.spec import Work
@@ -36,7 +36,7 @@ from ...tables.panels import SCALED
 Shape = tuple[int, ...]
 BLOCK_VALUES = 1 << 20
 CACHED_FORMS = 4096
-MATRIX_OPTIONS = dict.fromkeys(("a_transposed", "b_transposed", "packed"), FLAG_IN_API_1)
+MATRIX_OPTIONS = dict.fromkeys(("a_transposed", "b_transposed", "packed"), FLAG)
 
 
 class Product(NamedTuple):

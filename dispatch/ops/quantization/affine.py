@@ -22,10 +22,10 @@ from ...arrays.convert import (
 from ...arrays.holders import Array
 from ...arrays.reading import as_array
 from ...arrays.transfers import download
-from ...runtime.options import in_api_1
+from ...runtime.options import Option
 
 RANGES = {"int8": (-128, 127), "uint8": (0, 255)}
-CODES = in_api_1("int8", "uint8")
+CODES, REALS = Option("int8"), Option("float32")
 _SINGLE = struct.Struct("f")
 
 

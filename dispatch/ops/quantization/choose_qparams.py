@@ -12,12 +12,12 @@ from ...arrays.holders import Array, device_of
 from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Values
-from ...runtime.options import FLAG_IN_API_1
+from ...runtime.options import FLAG
 from ...runtime.recipes import ALL_AXES, Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Operands, OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
-from .affine import CODES, RANGES, as_code_type, as_real
+from .affine import CODES, RANGES, REALS, as_code_type, as_real
 from .channels import split_at
 
 
@@ -90,7 +90,7 @@ SPEC = OpSpec(
     name="choose_qparams",
     prepare=prepare,
     operands=RangeOperands,
-    options={"codes": CODES, "symmetric": FLAG_IN_API_1, "per_channel": FLAG_IN_API_1},
+    options={"dtype": REALS, "codes": CODES, "symmetric": FLAG, "per_channel": FLAG},
     guard=guard,
     describe=keyed_by("choose_qparams", ["dtype", "codes", "symmetric", "per_channel"], ["size"]),
     reference=reference,

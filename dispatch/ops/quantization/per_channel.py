@@ -10,11 +10,21 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ...arrays.convert import FLOAT32, FLOAT64, type_name
 from ...arrays.holders import Array, device_of
 from ...runtime.operands import Values
-from ...runtime.options import FLAG_IN_API_1
+from ...runtime.options import FLAG
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
-from .affine import CODES, RANGES, as_code_type, as_codes, as_range, as_real, dequantized, quantized
+from .affine import (
+    CODES,
+    RANGES,
+    REALS,
+    as_code_type,
+    as_codes,
+    as_range,
+    as_real,
+    dequantized,
+    quantized,
+)
 from .channels import Channels
 
 
@@ -116,7 +126,7 @@ QUANTIZE = OpSpec(
     name="quantize_per_channel",
     prepare=prepare_quantize,
     operands=ChannelOperands,
-    options={"codes": CODES, "grouped": FLAG_IN_API_1},
+    options={"dtype": REALS, "codes": CODES, "grouped": FLAG},
     describe=keyed_by("quantize_per_channel", ["dtype", "codes", "grouped"], ["size", "run"]),
     result=lambda signature, x, *_: (x.shape, signature["codes"]),
     reference=quantize,
@@ -130,7 +140,7 @@ DEQUANTIZE = OpSpec(
     name="dequantize_per_channel",
     prepare=prepare_dequantize,
     operands=ChannelOperands,
-    options={"codes": CODES, "grouped": FLAG_IN_API_1},
+    options={"codes": CODES, "grouped": FLAG},
     describe=keyed_by("dequantize_per_channel", ["dtype", "codes", "grouped"], ["size", "run"]),
     result=lambda signature, q, *_: (q.shape, np.float32),
     reference=dequantize,

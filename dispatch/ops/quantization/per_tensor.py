@@ -17,6 +17,7 @@ from ..definition import Examples, core_op, keyed_by
 from .affine import (
     CODES,
     RANGES,
+    REALS,
     as_code_type,
     as_codes,
     as_range,
@@ -89,7 +90,7 @@ QUANTIZE = OpSpec(
     name="quantize_per_tensor",
     prepare=prepare_quantize,
     operands=QuantizeOperands,
-    options={"codes": CODES},
+    options={"dtype": REALS, "codes": CODES},
     guard=lambda call, x, *options: (call.batched("x", x, ALL_AXES), *options),
     describe=keyed_by("quantize_per_tensor", ["dtype", "codes"], ["size"]),
     result=lambda signature, x, *_: (x.shape, signature["codes"]),

@@ -12,7 +12,7 @@ from ...arrays.holders import Array, device_of
 from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Values
-from ...runtime.options import Option, in_api_1
+from ...runtime.options import Option
 from ...runtime.recipes import FIRST_AXIS
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
@@ -132,8 +132,9 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=RowwiseOperands,
     options={
-        "bits": in_api_1(8, 4, 2),
-        "direct": in_api_1(True, False),
+        "dtype": Option("float32"),
+        "bits": Option(8),
+        "direct": Option(True),
         "layout": Option("fused"),
         "method": Option("minmax"),
     },

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ...arrays.convert import as_choice
 from ...arrays.holders import Array
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
-from ...runtime.options import Option, in_api_1
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature, class_size
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -30,8 +30,6 @@ from .gradients import (
 from .maxima import summed_at_maxima
 
 NAME = "embedding_bag_backward"
-# Kernels of API 1 implement these, though its signatures had no facts for them.
-UNLISTED_FLAG = Option(False, api_1=(True,))
 
 
 class BackwardOperands(NamedTuple):
@@ -150,9 +148,9 @@ SPEC = OpSpec(
     options={
         **{fact: _if_table_is_read(fact, option) for fact, option in TABLE_OPTIONS.items()},
         **BAG_OPTIONS,
-        "weighted": UNLISTED_FLAG,
-        "padded": UNLISTED_FLAG,
-        "mode": in_api_1("sum", "mean"),
+        "dtype": TABLE_OPTIONS["dtype"],  # Otherwise that of the gradient.
+        "padded": FLAG,
+        "mode": Option("sum"),
     },
     guard=guard,
     describe=describe,

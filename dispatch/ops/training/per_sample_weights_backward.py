@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...arrays.convert import as_choice
 from ...arrays.holders import Array
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role
-from ...runtime.options import FLAG_IN_API_1, in_api_1
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import ALL_AXES, Recipe
 from ...runtime.signature import Signature, class_size
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -154,8 +154,8 @@ SPEC = OpSpec(
         **TABLE_OPTIONS,
         "bounds": BAG_OPTIONS["bounds"],
         "unsigned": BAG_OPTIONS["unsigned"],
-        "padded": FLAG_IN_API_1,
-        "mode": in_api_1(*MODES),
+        "padded": FLAG,
+        "mode": Option("sum"),
     },
     guard=guard,
     describe=describe,

@@ -11,7 +11,7 @@ from ...arrays.convert import as_choice
 from ...arrays.holders import Array, map_arrays
 from ...optim import Optimizer, Step
 from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
-from ...runtime.options import Option, in_api_1
+from ...runtime.options import Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -26,7 +26,7 @@ from ..bags.features import (
 )
 from ..bags.forms import BAG_OPTIONS, BOUNDS
 from ..bags.guarded import guarded_features
-from ..bags.modes import as_modes, check_modes, mode_option
+from ..bags.modes import MODE_OPTION, as_modes, check_modes
 from ..definition import Examples, core_op
 from ..error_bounds import RELATIVE_BOUND
 from ..table_options import GROUP_OPTIONS
@@ -201,8 +201,8 @@ SPEC = OpSpec(
     options={
         **GROUP_OPTIONS,
         **BAG_OPTIONS,
-        "mode": mode_option("sum", "mean"),
-        "optimizer": in_api_1("sgd", "adagrad", "rowwise_adagrad", "adam"),
+        "mode": MODE_OPTION,
+        "optimizer": Option("sgd"),
         "lazy": Option(True),
         "coupled_decay": Option(False),
     },

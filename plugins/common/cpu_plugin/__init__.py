@@ -5,7 +5,7 @@ import platform
 
 from dispatch.plugin import Kernel, Probe, hookimpl
 
-PLUGIN_API = 2
+PLUGIN_API = 3
 DEVICE_KIND = "cpu"
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatch.plugin import (
-    API_1_OPTIONS,
     GuardSupport,
     Kernel,
     Launch,
     Runner,
     Signature,
+    options_for,
     row_options,
     spec_of,
 )
@@ -21,7 +21,7 @@ LIBRARY = "_dispatch_kernels"
 ROW_OPTIONS = row_options(
     lambda row: [row.element, row.param_bytes, row.layout == "split"] in STORAGES
 )
-WRAPPING = ("bounds=wrap", "unsigned")
+BOUNDS = (*options_for("bounds", "skip", "warn", "wrap"), "unsigned")
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)
 # Native runners read a matrix as a table, and ids and weights in any number of axes.
@@ -57,21 +57,8 @@ def native_kernel(op: str, microseconds: Callable[[Signature], float], **details
     """The kernel of an op whose work takes `microseconds(signature)` on one thread."""
     return Kernel(
         op=op,
-        options=(API_1_OPTIONS, *details.pop("options", ())),
         name=f"{op}_{BACKEND}",
         settle=_library.settling,
         cost=lambda signature, threads: spread(microseconds(signature), threads),
         **{"bind": bind, "guard": GUARD, **details},
     )
-
-
-def refuse_unreadable_table(signature: Signature, threads: int) -> str | None:
-    return why_unreadable(signature["dtype"], signature["direct"])
-
-
-def why_unreadable(dtype: str, direct: bool) -> str | None:
-    if dtype == "float64":
-        return "it has no float64 kernels; Table.from_array makes a float32 table"
-    if not direct:
-        return "a table's rows are not contiguous in native byte order; Table.from_array copies it"
-    return None

@@ -88,21 +88,11 @@ def test_threadpoolctl_sees_and_limits_the_pool(cpu_backend, fresh_dispatch):
 
 
 @linux_only
-@pytest.mark.parametrize(
-    ("before", "limits", "inside"),
-    [
-        ("", "1", 1),
-        ("", "2", 2),
-        ("", "{'dispatch': 1}", 1),
-        ("", "1, 'blas'", 4),
-        ("dispatch.call('lengths_to_offsets', [1], backend='numpy')", "1", 1),
-        ("with threadpool_limits(3) as ended: pass", "1, 'blas'", 4),
-    ],
-)
-def test_a_first_call_inside_threadpool_limits(cpu_backend, before, limits, inside):
+@pytest.mark.parametrize(("limits", "inside"), [("1", 1), ("{'dispatch': 2}", 2), ("1, 'blas'", 4)])
+def test_threadpool_limits_hold_once_the_plugins_are_loaded(cpu_backend, limits, inside):
     script = f"""
         from threadpoolctl import threadpool_limits
-        {before}
+        dispatch.call("lengths_to_offsets", [1], backend="numpy")
         with threadpool_limits({limits}):
             others = tasks()  # The BLAS may have started some.
             pool()

@@ -2,7 +2,7 @@
 
 from dispatch.plugin import Device, Kernel, Probe, hookimpl
 
-PLUGIN_API = 2
+PLUGIN_API = 3
 DEVICE_KIND = "accelerator"
 
 

@@ -5,7 +5,7 @@ Every process that uses dispatch imports this module, so it imports pyopencl onl
 
 from dispatch.plugin import Device, Kernel, Probe, hookimpl
 
-PLUGIN_API = 2
+PLUGIN_API = 3
 DEVICE_KIND = "accelerator"
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from dispatch.plugin import Kernel, Launch, Runner, Signature
+from dispatch.plugin import Kernel, Launch, Runner, Signature, options_for
 
 from ..manifest import RATES
 from ..native import bind, native_kernel
 
+OPTIONS = ("codes=uint8", *options_for("dtype", "float16", "bfloat16", "float64"))
 ELEMENTWISE_OPS = (
     "quantize_per_tensor",
     "dequantize_per_tensor",
@@ -33,6 +34,14 @@ def _bind_chooser(signature: Signature, launch: Launch) -> Runner:
 
 def kernels(features: Collection[str]) -> list[Kernel]:
     return [
-        *(native_kernel(op, _microseconds, out="contiguous") for op in ELEMENTWISE_OPS),
-        native_kernel("choose_qparams", _microseconds, bind=_bind_chooser),
+        *(
+            native_kernel(op, _microseconds, options=(*OPTIONS, "grouped"), out="contiguous")
+            for op in ELEMENTWISE_OPS
+        ),
+        native_kernel(
+            "choose_qparams",
+            _microseconds,
+            bind=_bind_chooser,
+            options=(*OPTIONS, "symmetric", "per_channel"),
+        ),
     ]

@@ -2,14 +2,20 @@
 
 from collections.abc import Collection
 
-from dispatch.plugin import Config, Kernel, Signature, row_bytes
+from dispatch.plugin import Config, Kernel, Signature, options_for, row_bytes
 
 from ..manifest import BACKEND, LANES, microseconds_for
-from ..native import ROW_OPTIONS, WRAPPING, native_kernel, refuse_unreadable_table
+from ..native import BOUNDS, ROW_OPTIONS, native_kernel
 from ._bag_configs import bag_configs, bind_bags
 from ._memory_configs import SHARED_CACHE_BYTES
 
-LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
+LOOK_UP_OPTIONS = (
+    *ROW_OPTIONS,
+    *BOUNDS,
+    "weighted",
+    *options_for("mode", "mean", "max"),
+    *options_for("out_dtype", "float16", "bfloat16"),
+)
 
 
 def lookup_microseconds(dtype: str, dim: int, table_bytes: int) -> float:
@@ -35,8 +41,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             "embedding_bag",
             _microseconds,
             bind=bind_bags,
-            refuse=refuse_unreadable_table,
-            options=LOOK_UP_OPTIONS,
+            options=(*LOOK_UP_OPTIONS, "positional", "padded", "l2_normalize"),
             configs=lambda s, threads: bag_configs(s, [(s["dtype"], s["dim"])], features),
             variant=_variant,
             out="rows",

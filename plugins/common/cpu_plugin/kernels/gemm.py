@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection
 
-from dispatch.plugin import API_1_OPTIONS, Config, Kernel, Launch, Runner, Signature
+from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
 
 from ..manifest import BACKEND, DOT_PRODUCT, LANES, RATES
 from ..native import GUARD, bind, spread
@@ -12,16 +12,16 @@ from ._gemm_configs import completed, configs
 # Within a size class the two sides' times vary by this much, and a tie should go to NumPy's BLAS.
 MARGIN = 1.25
 TRANSPOSED = RATES.get("transposed", 2400)
-INT8_OPTIONS = ("b_dtype=uint8", "row_zero_points", "column_zero_points")
+FORMS = ("a_transposed", "b_transposed", "packed")
+OPTIONS = {
+    "gemm": ("a_dtype=float16", "b_dtype=float16", "bias", "activation=relu"),
+    "gemm_int8": ("a_dtype=int8", "b_dtype=uint8", "row_zero_points", "column_zero_points"),
+}
 
 
 def _bind(signature: Signature, launch: Launch, dot_product: bool) -> Runner:
     config = completed(signature, launch.config)
     return bind(signature, Launch(launch.threads, config), dot_product=dot_product)
-
-
-def _refuse_float64(signature: Signature, threads: int) -> str | None:
-    return "it has no float64 kernels" if signature["a_dtype"] == "float64" else None
 
 
 def _cost(signature: Signature, threads: int, rate: float) -> float:
@@ -61,9 +61,8 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             name=f"{op}_{BACKEND}{suffix}",
             bind=functools.partial(_bind, dot_product=dot_product),
             guard=GUARD,
-            options=(API_1_OPTIONS, *(INT8_OPTIONS if op == "gemm_int8" else ())),
+            options=(*FORMS, *OPTIONS[op]),
             cost=functools.partial(_cost, rate=RATES.get(op + suffix, RATES[op])),
-            refuse=_refuse_float64,
             configs=configs,
             variant=functools.partial(_variant, suffix=suffix),
             out="rows",

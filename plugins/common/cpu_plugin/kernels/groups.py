@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatch.plugin import Kernel, Signature, feature_modes
 
-from ..native import native_kernel, why_unreadable
+from ..native import native_kernel
 from ._bag_configs import bag_configs, bind_bags
 from .bags import LOOK_UP_OPTIONS, lookup_microseconds
 
@@ -22,11 +22,6 @@ def mode_settings(signature: Signature) -> dict[str, Any]:
     return {"mode": modes[0], "modes": modes}
 
 
-def refuse_unreadable_group(signature: Signature, threads: int) -> str | None:
-    reasons = (why_unreadable(dtype, signature["direct"]) for dtype, _, _ in signature["tables"])
-    return next(filter(None, reasons), None)
-
-
 def pooling_microseconds(signature: Signature) -> float:
     tables = _tables(signature)
     each = sum(lookup_microseconds(dtype, dim, signature["table_bytes"]) for dtype, dim in tables)
@@ -39,8 +34,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             "table_batched_embedding_bag",
             pooling_microseconds,
             bind=lambda s, launch: bind_bags(s, launch, **mode_settings(s)),
-            refuse=refuse_unreadable_group,
-            options=(*LOOK_UP_OPTIONS, "mode=mixed"),
+            options=(*LOOK_UP_OPTIONS, "mode=none", "mode=mixed", "remapped"),
             configs=lambda s, threads: bag_configs(s, _tables(s), features),
             out="rows",
         ),

@@ -15,14 +15,13 @@ from ..manifest import (
     MOST_ROWS,
     RATES,
 )
-from ..native import ROW_OPTIONS, bind, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, bind, native_kernel
 from ._gemm_configs import ENOUGH_ROWS, STREAMED_COLUMNS
 
 ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh")
 OPTIONS = (
     *ROW_OPTIONS,
     "layout=packed",
-    "direct=False",
     "bias",
     *(f"activation={name}" for name in ACTIVATIONS),
 )
@@ -102,7 +101,6 @@ def kernels(features: Collection[str]) -> list[Kernel]:
         native_kernel(
             "linear",
             functools.partial(_microseconds, features=features),
-            refuse=refuse_unreadable_table,
             options=OPTIONS,
             bind=functools.partial(_bind, features=features),
             configs=functools.partial(_configs, features=features),

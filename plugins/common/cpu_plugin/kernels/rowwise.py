@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dispatch.plugin import Kernel, Launch, Runner, Signature, row_bytes, row_chunks
+from dispatch.plugin import Kernel, Launch, Runner, Signature, options_for, row_bytes, row_chunks
 
 from ..manifest import BACKEND, microseconds_for
-from ..native import ROW_OPTIONS, bind, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, bind, native_kernel
 from ._memory_configs import with_cache_level
 
 NATIVE_INPUTS = ("float32", "float16", "bfloat16")
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+QUANTIZER_OPTIONS = (
+    *("bits=4", "bits=2", "layout=tbe", "method=fit", "direct=False"),
+    *options_for("dtype", "float16", "bfloat16", "float64", "bool", *INTEGERS),
+)
 
 
 def _bind_quantizer(signature: Signature, launch: Launch) -> Runner:
@@ -41,10 +46,7 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             "quantize_rowwise",
             lambda s: _microseconds(s) * (8 if s["method"] == "fit" else 1),
             bind=_bind_quantizer,
-            options=(
-                "layout=tbe",
-                "method=fit",
-            ),
+            options=QUANTIZER_OPTIONS,
             configs=lambda s, threads: with_cache_level([{}], 4 * s["rows"] * s["dim"], features),
             variant=lambda signature, _: f"quantize_rowwise_int{signature['bits']}_{BACKEND}",
             out="rows",
@@ -52,7 +54,6 @@ def kernels(features: Collection[str]) -> list[Kernel]:
         native_kernel(
             "dequantize_rowwise",
             _microseconds,
-            refuse=refuse_unreadable_table,
             options=ROW_OPTIONS,
             variant=lambda signature, _: f"dequantize_rowwise_{signature['dtype']}_{BACKEND}",
             out="rows",

@@ -15,7 +15,7 @@ from ..manifest import (
     RATES,
     microseconds_for,
 )
-from ..native import ROW_OPTIONS, bind, native_kernel, refuse_unreadable_table
+from ..native import ROW_OPTIONS, bind, native_kernel
 from ._gemm_configs import ENOUGH_ROWS
 from ._memory_configs import with_cache_level
 
@@ -78,7 +78,6 @@ def kernels(features: Collection[str]) -> list[Kernel]:
         native_kernel(
             "top_k",
             _microseconds,
-            refuse=refuse_unreadable_table,
             options=OPTIONS,
             bind=functools.partial(bind, dot_product=DOT_PRODUCT in features),
             configs=functools.partial(_configs, features=features),

@@ -3,35 +3,34 @@
 from collections.abc import Collection
 from typing import Any
 
-from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, spec_of
+from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, options_for, spec_of
 
 from ..manifest import microseconds_for
-from ..native import (
-    ROW_OPTIONS,
-    WRAPPING,
-    bind,
-    native_kernel,
-    refuse_unreadable_table,
-    why_unreadable,
-)
+from ..native import BOUNDS, ROW_OPTIONS, bind, native_kernel
 from ._memory_configs import with_cache_level
 from .bags import lookup_microseconds
-from .groups import mode_settings, pooling_microseconds, refuse_unreadable_group
+from .groups import mode_settings, pooling_microseconds
+
+GRADIENT_OPTIONS = (*ROW_OPTIONS, *BOUNDS, "mode=mean", "padded")
+UPDATE_OPTIONS = (
+    *BOUNDS,
+    *("weighted", "remapped", "lazy=False", "coupled_decay"),
+    *options_for("dtype", "float16", "bfloat16"),
+    *options_for("mode", "mean", "none", "mixed"),
+    *options_for("optimizer", "adagrad", "rowwise_adagrad", "adam"),
+)
 
 
 def _refuse_update(signature: Signature, threads: int) -> str | None:
     bags = signature["batch"] * len(signature["features"])
     count = signature["lookups"] if signature["mode"] == "none" else bags
-    return refuse_unreadable_group(signature, threads) or _too_many(count, "gradients", 32)
+    return _too_many(count, "gradients", 32)
 
 
 def _refuse_backward(signature: Signature, threads: int) -> str | None:
     is_max = signature["mode"] == "max"
-    return (
-        why_unreadable(signature["dtype"], not is_max or signature["direct"])
-        or _too_many(signature["bags"], "bags", 32)
-        or _too_many(is_max * signature["lookups"], "a bag's entries", 30)
-    )
+    entries = is_max * signature["lookups"]
+    return _too_many(signature["bags"], "bags", 32) or _too_many(entries, "a bag's entries", 30)
 
 
 def _too_many(size_class: int, what: str, bits: int) -> str | None:
@@ -65,21 +64,20 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             refuse=_refuse_update,
             bind=_bind_update,
             configs=configs,
-            options=("mode=none", "mode=mixed", "lazy=False", "coupled_decay", *WRAPPING),
+            options=UPDATE_OPTIONS,
         ),
         native_kernel(
             "embedding_bag_backward",
             lambda s: s["lookups"] * (0.01 + 1.25 * microseconds_for("streamed", s["dim"])),
             refuse=_refuse_backward,
-            options=("mode=max", *ROW_OPTIONS, *WRAPPING),
+            options=(*GRADIENT_OPTIONS, "mode=max", "weighted"),
         ),
         native_kernel(
             "per_sample_weights_backward",
             lambda s: (
                 2 * s["lookups"] * lookup_microseconds(s["dtype"], s["dim"], s["table_bytes"])
             ),
-            refuse=refuse_unreadable_table,
-            options=(*ROW_OPTIONS, *WRAPPING),
+            options=GRADIENT_OPTIONS,
             configs=configs,
             out="contiguous",
         ),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import Signature
+from dispatch.plugin import Signature, options_for
 
 from ..arrays import CudaArray, output
 from ..native import library
@@ -63,10 +63,23 @@ def _moved_bytes(signature: Signature) -> float:
     return float(5 * signature["size"])
 
 
+OPTIONS = ("codes=uint8", *options_for("dtype", "float16", "bfloat16", "float64"))
 KERNELS = [
-    kernel("quantize_per_tensor", _quantize_per_tensor, _moved_bytes),
-    kernel("dequantize_per_tensor", _dequantize_per_tensor, _moved_bytes),
-    kernel("quantize_per_channel", _quantize_per_channel, _moved_bytes),
-    kernel("dequantize_per_channel", _dequantize_per_channel, _moved_bytes),
-    kernel("choose_qparams", _choose_qparams, _moved_bytes),
+    kernel("quantize_per_tensor", _quantize_per_tensor, _moved_bytes, options=OPTIONS),
+    kernel("dequantize_per_tensor", _dequantize_per_tensor, _moved_bytes, options=OPTIONS),
+    kernel(
+        "quantize_per_channel", _quantize_per_channel, _moved_bytes, options=(*OPTIONS, "grouped")
+    ),
+    kernel(
+        "dequantize_per_channel",
+        _dequantize_per_channel,
+        _moved_bytes,
+        options=(*OPTIONS, "grouped"),
+    ),
+    kernel(
+        "choose_qparams",
+        _choose_qparams,
+        _moved_bytes,
+        options=(*OPTIONS, "symmetric", "per_channel"),
+    ),
 ]

@@ -6,14 +6,19 @@ import functools
 import weakref
 from typing import Any, NamedTuple
 
-from dispatch.plugin import Signature, Table, TableGroup, result_type, row_bytes
+from dispatch.plugin import Signature, Table, TableGroup, options_for, result_type, row_bytes
 
 from ..arrays import CudaArray, output
 from ..native import library
-from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of
+from .common import BOUNDS, ROW_OPTIONS, kernel, rows_of
 
-WRAPPING = ("bounds=wrap", "unsigned")
-LOOK_UP_OPTIONS = (*ROW_OPTIONS, *WRAPPING, "out_dtype=float16", "out_dtype=bfloat16")
+LOOK_UP_OPTIONS = (
+    *ROW_OPTIONS,
+    *BOUNDS,
+    "weighted",
+    *options_for("mode", "mean", "max"),
+    *options_for("out_dtype", "float16", "bfloat16"),
+)
 
 
 class Described(NamedTuple):
@@ -82,14 +87,12 @@ KERNELS = [
         "embedding_bag",
         _embedding_bag,
         bytes_from_table,
-        refuse=refuse_tables,
-        options=LOOK_UP_OPTIONS,
+        options=(*LOOK_UP_OPTIONS, "positional", "padded", "l2_normalize"),
     ),
     kernel(
         "table_batched_embedding_bag",
         _table_batched,
         bytes_from_group,
-        refuse=refuse_tables,
-        options=(*LOOK_UP_OPTIONS, "mode=mixed"),
+        options=(*LOOK_UP_OPTIONS, "mode=none", "mode=mixed", "remapped"),
     ),
 ]

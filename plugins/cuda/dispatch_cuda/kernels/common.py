@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.plugin import API_1_OPTIONS, Kernel, Runner, Signature, Table, row_format, row_options
+from dispatch.plugin import Kernel, Runner, Signature, Table, options_for, row_options
 
 from ..arrays import row_stride
 from ..native import BACKEND, library
 
-ROW_OPTIONS = row_options(lambda row: row.element in library.Storage.__members__)
+# Uploading makes a table's rows contiguous.
+ROW_OPTIONS = ("direct=False", *row_options(lambda row: row.element in library.Storage.__members__))
+BOUNDS = (*options_for("bounds", "skip", "warn", "wrap"), "unsigned")
 # Round figures for a data-centre GPU. They rank only our products against cuBLAS's.
 CALL_MICROSECONDS = 20
 BYTES_PER_MICROSECOND = 1_000_000
@@ -27,21 +29,8 @@ def kernel(op: str, run: Runner, moved_bytes: Callable[[Signature], float], **mo
             CALL_MICROSECONDS + moved_bytes(signature) / BYTES_PER_MICROSECOND
         ),
         out="contiguous",
-        options=(API_1_OPTIONS, *more.pop("options", ())),
         **more,
     )
-
-
-def refuse_float64(*dtypes: str) -> str | None:
-    return "it has no float64 kernel for this op" if "float64" in dtypes else None
-
-
-def refuse_tables(signature: Signature, threads: int) -> str | None:
-    """For a call on one table or on a group."""
-    tables = signature.facts.get("tables") or [(signature["dtype"], signature["layout"], 0)]
-    elements = {row_format(dtype, layout).element for dtype, layout, _ in tables}
-    unknown = elements - library.Storage.__members__.keys()
-    return f"it has no {min(unknown)} kernel for this op" if unknown else None
 
 
 def rows_of(table: Table) -> Any:

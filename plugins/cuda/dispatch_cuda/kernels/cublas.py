@@ -12,16 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import (
-    API_1_OPTIONS,
-    BackendError,
-    Kernel,
-    Launch,
-    Product,
-    Runner,
-    Signature,
-    product_of,
-)
+from dispatch.plugin import BackendError, Kernel, Launch, Product, Runner, Signature, product_of
 
 from ..arrays import CudaArray
 from ..native import library
@@ -170,7 +161,7 @@ def beside(ours: Kernel) -> Kernel:
         name=f"{ours.op}_cublas",
         bind=functools.partial(_bind, ours),
         cost=_cost,
-        options=(API_1_OPTIONS,),
+        options=ours.options,
         refuse=_refuse,
         out="contiguous",
         repeatable=ours.op == "gemm_int8",

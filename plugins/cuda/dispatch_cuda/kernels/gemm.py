@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import functools
 
-from dispatch.plugin import (
-    API_1_OPTIONS,
-    BackendError,
-    Config,
-    Kernel,
-    Launch,
-    Product,
-    Runner,
-    Signature,
-)
+from dispatch.plugin import BackendError, Config, Kernel, Launch, Product, Runner, Signature
 
 from ..arrays import CudaArray
 from ..native import BACKEND, library
-from .common import CALL_MICROSECONDS, refuse_float64
-from .products import flops, run_product
+from .common import CALL_MICROSECONDS
+from .products import FORMS, OPTIONS, flops, run_product
 
 TILES = (8, 4, 2, 1)
 THREADS_PER_SIDE = 16
@@ -79,8 +70,7 @@ def kernels(multiprocessors: int) -> list[Kernel]:
             name=f"{op}_{BACKEND}",
             bind=functools.partial(_bind, multiprocessors),
             cost=_cost,
-            options=(API_1_OPTIONS,),
-            refuse=lambda s, threads: refuse_float64(s["a_dtype"], s["b_dtype"]),
+            options=(*FORMS, *OPTIONS[op]),
             configs=functools.partial(_configs, multiprocessors),
             variant=lambda s, c: f"{s.op}_{BACKEND}_{c['m0']}x{c['n0']}x{c['k0']}",
             out="contiguous",

@@ -13,6 +13,11 @@ from ..arrays import CudaArray, output
 from ..native import library
 
 LINE_BY_LINE, DEPTH_BY_DEPTH, PANELS = range(3)
+FORMS = ("a_transposed", "b_transposed", "packed")
+OPTIONS = {
+    "gemm": ("a_dtype=float16", "b_dtype=float16", "bias", "activation=relu"),
+    "gemm_int8": ("a_dtype=int8",),
+}
 
 
 def run_product(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from dispatch.plugin import Signature, Table, row_bytes
+from dispatch.plugin import Signature, Table, options_for, row_bytes
 
 from ..arrays import CudaArray, output
 from ..dtypes import TYPES
 from ..native import library
-from .common import ROW_OPTIONS, kernel, refuse_tables, rows_of
+from .common import ROW_OPTIONS, kernel, rows_of
 
 
 def _quantize(signature: Signature, x: CudaArray, out: CudaArray | None = None) -> CudaArray:
@@ -34,10 +34,7 @@ KERNELS = [
         "quantize_rowwise",
         _quantize,
         _moved_bytes,
-        refuse=lambda s, threads: None if s["dtype"] in TYPES else f"it cannot read {s['dtype']}",
-        options=("layout=tbe",),
+        options=("bits=4", "bits=2", "layout=tbe", "direct=False", *options_for("dtype", *TYPES)),
     ),
-    kernel(
-        "dequantize_rowwise", _dequantize, _moved_bytes, refuse=refuse_tables, options=ROW_OPTIONS
-    ),
+    kernel("dequantize_rowwise", _dequantize, _moved_bytes, options=ROW_OPTIONS),
 ]

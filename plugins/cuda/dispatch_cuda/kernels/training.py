@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import Signature, Step, Table, TableGroup
+from dispatch.plugin import Signature, Step, Table, TableGroup, options_for
 
 from ..arrays import CudaArray, output, row_stride
 from ..native import library
-from .bags import WRAPPING, bytes_from_group, bytes_from_table, described, pooling_of
-from .common import ROW_OPTIONS, kernel, refuse_float64, refuse_tables, rows_of
+from .bags import bytes_from_group, bytes_from_table, described, pooling_of
+from .common import BOUNDS, ROW_OPTIONS, kernel, rows_of
 
 RULES = ("sgd", "adagrad", "rowwise_adagrad", "adam")
 
@@ -79,31 +79,31 @@ def _weights_backward(
     return out
 
 
-def _refuse_backward(signature: Signature, threads: int) -> str | None:
-    if signature["mode"] == "max":
-        return refuse_tables(signature, threads)
-    return refuse_float64(signature["dtype"])
-
-
+GRADIENT_OPTIONS = (*ROW_OPTIONS, *BOUNDS, "mode=mean", "padded")
+UPDATE_OPTIONS = (
+    *BOUNDS,
+    *("weighted", "remapped", "direct=False"),
+    *options_for("dtype", "float16", "bfloat16"),
+    *options_for("mode", "mean", "none", "mixed"),
+    *options_for("optimizer", "adagrad", "rowwise_adagrad", "adam"),
+)
 KERNELS = [
     kernel(
         "table_batched_update",
         _update,
         lambda s: 4 * bytes_from_group(s),
-        options=(*WRAPPING, "mode=mixed", "mode=none"),
+        options=UPDATE_OPTIONS,
     ),
     kernel(
         "embedding_bag_backward",
         _rows_backward,
         lambda s: 8 * s["lookups"] * s["dim"],
-        refuse=_refuse_backward,
-        options=(*ROW_OPTIONS, *WRAPPING, "mode=max"),
+        options=(*GRADIENT_OPTIONS, "mode=max", "weighted"),
     ),
     kernel(
         "per_sample_weights_backward",
         _weights_backward,
         bytes_from_table,
-        refuse=refuse_tables,
-        options=(*ROW_OPTIONS, *WRAPPING),
+        options=GRADIENT_OPTIONS,
     ),
 ]

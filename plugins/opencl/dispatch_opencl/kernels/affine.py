@@ -12,7 +12,15 @@ from dispatch.plugin import Config, Kernel, Runner, Signature, Work
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, Function, function
-from .common import CHUNK, chunks, declare, declare_checking, input_macros, refuse_inexact
+from .common import (
+    CHUNK,
+    INPUT_OPTIONS,
+    chunks,
+    declare,
+    declare_checking,
+    input_macros,
+    refuse_inexact,
+)
 
 LOWEST_CODES = {"int8": -128, "uint8": 0}
 CHUNKS_PER_ITEM = 32  # Between one pair of atomics and the next, in choose_qparams.
@@ -97,11 +105,26 @@ def _work(signature: Signature) -> Work:
 
 
 def kernels(device: OpenCLDevice) -> list[Kernel]:
+    options = ("codes=uint8", *INPUT_OPTIONS)
     checking = functools.partial(declare_checking, device, work=_work, refuse=refuse_inexact)
     return [
-        declare(device, "quantize_per_tensor", _bind_per_tensor, _work, refuse_inexact),
-        declare(device, "dequantize_per_tensor", _bind_per_tensor, _work, refuse_inexact),
-        checking("quantize_per_channel", _bind_per_channel),
-        checking("dequantize_per_channel", _bind_per_channel),
-        checking("choose_qparams", _bind_choose, out="never"),
+        declare(
+            device, "quantize_per_tensor", _bind_per_tensor, _work, refuse_inexact, options=options
+        ),
+        declare(
+            device,
+            "dequantize_per_tensor",
+            _bind_per_tensor,
+            _work,
+            refuse_inexact,
+            options=options,
+        ),
+        checking("quantize_per_channel", _bind_per_channel, options=(*options, "grouped")),
+        checking("dequantize_per_channel", _bind_per_channel, options=(*options, "grouped")),
+        checking(
+            "choose_qparams",
+            _bind_choose,
+            out="never",
+            options=(*options, "symmetric", "per_channel"),
+        ),
     ]

@@ -110,7 +110,7 @@ def kernels(device: OpenCLDevice) -> list[Kernel]:
             _bind,
             _work,
             refuse=refuse_table,
-            options=OPTIONS,
+            options=(*OPTIONS, "positional", "padded", "l2_normalize"),
             configs=lambda signature, threads: _pooling(device, signature).configs(),
             variant=variant,
         )

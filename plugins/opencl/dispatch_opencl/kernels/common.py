@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from dispatch.plugin import (
-    API_1_OPTIONS,
     BackendError,
     Config,
     Kernel,
@@ -15,6 +14,7 @@ from dispatch.plugin import (
     Runner,
     Signature,
     Work,
+    options_for,
 )
 
 from ..arrays import BACKEND, OpenCLArray
@@ -35,6 +35,7 @@ _INPUT_MACROS: dict[str, dict[str, Any]] = {
         for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
     },
 }
+INPUT_OPTIONS = options_for("dtype", *_INPUT_MACROS)
 
 
 class _Rates(NamedTuple):
@@ -69,7 +70,7 @@ def declare(
         cost=functools.partial(_cost, device, work),
         refuse=lambda signature, threads: refuse(device, signature),
         out=out,
-        options=(API_1_OPTIONS, *options),
+        options=options,
         **details,
     )
 
@@ -124,7 +125,7 @@ def input_macros(dtype: str) -> dict[str, Any]:
 def refuse_inexact(device: OpenCLDevice, signature: Signature) -> str | None:
     """Why the device cannot give the same bytes as other backends, in an op that quantizes."""
     dtype = signature.facts.get("dtype", "float32")
-    if dtype not in _INPUT_MACROS or (dtype == "float64" and "float64" not in device.features):
+    if dtype == "float64" and "float64" not in device.features:
         return f"{device.name} has no {dtype}"
     if "subnormals" not in device.features:
         return f"{device.name} flushes subnormal numbers to zero, which would change the result"

@@ -133,10 +133,6 @@ def _types(signature: Signature) -> dict[str, Any]:
     return {"A": _ELEMENTS[signature["a_dtype"]], "B": _ELEMENTS[signature["b_dtype"]]}
 
 
-def _refuse(device: OpenCLDevice, signature: Signature) -> str | None:
-    return "it has no kernel for float64" if signature["a_dtype"] == "float64" else None
-
-
 def _work(signature: Signature) -> Work:
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
     return Work(4 * batch * (m * k + k * n + m * n), 2 * batch * m * n * k)
@@ -148,13 +144,21 @@ def _variant(signature: Signature, config: Config) -> str:
 
 
 def kernels(device: OpenCLDevice) -> list[Kernel]:
-    options: dict[str, Any] = {
+    shared: dict[str, Any] = {
         "work": _work,
-        "refuse": _refuse,
         "configs": lambda signature, threads: gemm_configs.configs(device, signature),
         "variant": _variant,
     }
+    forms = ("a_transposed", "b_transposed", "packed")
+    floats = (*forms, "a_dtype=float16", "b_dtype=float16", "bias", "activation=relu")
+    integers = (*forms, "a_dtype=int8")
     return [
-        declare(device, "gemm", lambda *call: Multiplier(*call).floats, **options),
-        declare(device, "gemm_int8", lambda *call: Multiplier(*call).integers, **options),
+        declare(device, "gemm", lambda *call: Multiplier(*call).floats, options=floats, **shared),
+        declare(
+            device,
+            "gemm_int8",
+            lambda *call: Multiplier(*call).integers,
+            options=integers,
+            **shared,
+        ),
     ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import Config, RowFormat, Signature, result_type
+from dispatch.plugin import Config, RowFormat, Signature, options_for, result_type
 
 from ..device import OpenCLDevice
 from ..functions import Function, function
@@ -19,7 +19,13 @@ from .rows import ROW_OPTIONS
 # As in lookups.cl.
 MODES = ("sum", "mean", "max", "none")
 WRAP, WRAP_UNSIGNED = 2, 3
-OPTIONS = (*ROW_OPTIONS, "bounds=wrap", "unsigned", "out_dtype=float16", "out_dtype=bfloat16")
+OPTIONS = (
+    *ROW_OPTIONS,
+    *("weighted", "unsigned"),
+    *options_for("bounds", "skip", "warn", "wrap"),
+    *options_for("mode", "mean", "max"),
+    *options_for("out_dtype", "float16", "bfloat16"),
+)
 MOST_LEAN_LOOKUPS = 1 << 30
 # Up to so many bags leave a GPU idle, unless each work item has many rows on their way.
 FEW_BAGS = 2048

@@ -10,7 +10,8 @@ from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..programs import ELEMENTS
 
-ROW_OPTIONS = row_options(lambda row: row.element in ELEMENTS)
+# Uploading makes a table's rows contiguous.
+ROW_OPTIONS = ("direct=False", *row_options(lambda row: row.element in ELEMENTS))
 
 
 class RowPlaces(NamedTuple):
@@ -42,14 +43,7 @@ def storage_of(dtype: str, layout: str) -> int:
     return ELEMENTS.index(row_format(dtype, layout).element)
 
 
-def refuse_rows(dtype: str, layout: str) -> str | None:
-    is_known = row_format(dtype, layout).element in ELEMENTS
-    return None if is_known else f"it has no kernel for {dtype} tables"
-
-
 def refuse_table(device: OpenCLDevice, signature: Signature) -> str | None:
-    if reason := refuse_rows(signature["dtype"], signature["layout"]):
-        return reason
     # The size is a class, so a table just past the limit gets its error from the upload.
     size = signature.sizes.get("table_bytes", 0)
     if signature["layout"] != "split" and size > device.largest_buffer_bytes:

@@ -9,7 +9,7 @@ from dispatch.plugin import Config, Kernel, Runner, Signature, Table, Work, row_
 from ..arrays import OpenCLArray
 from ..device import OpenCLDevice
 from ..functions import Checks, function
-from .common import chunks, declare, declare_checking, input_macros, refuse_inexact
+from .common import INPUT_OPTIONS, chunks, declare, declare_checking, input_macros, refuse_inexact
 from .rows import ROW_OPTIONS, params_of, refuse_table, row_places, storage_of
 
 
@@ -56,7 +56,7 @@ def kernels(device: OpenCLDevice) -> list[Kernel]:
             _bind_quantize,
             _work,
             refuse=refuse_inexact,
-            options=("layout=tbe",),
+            options=("bits=4", "bits=2", "layout=tbe", "direct=False", *INPUT_OPTIONS),
         ),
         declare(
             device, "dequantize_rowwise", _bind_dequantize, _work, refuse_table, options=ROW_OPTIONS

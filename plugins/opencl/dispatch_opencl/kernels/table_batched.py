@@ -28,7 +28,7 @@ from ..device import TABLE_BUFFERS, OpenCLDevice
 from ..functions import Checks
 from .common import chunks, declare_checking, is_wide
 from .pooling import MODES, OPTIONS, Pooling, result_types, wrapping
-from .rows import params_of, refuse_rows, row_places, storage_of
+from .rows import params_of, row_places, storage_of
 
 NAME = "table_batched_embedding_bag"
 MAX_LANES = 64
@@ -170,10 +170,6 @@ def _whole(array: OpenCLArray) -> Memory:
     return array.memory.arena or array.memory
 
 
-def _refuse(device: OpenCLDevice, signature: Signature) -> str | None:
-    return next(filter(None, (refuse_rows(*table[:2]) for table in signature["tables"])), None)
-
-
 def _work(signature: Signature) -> Work:
     tables = [signature["tables"][table] for table in signature["features"]]
     row = sum(row_bytes(dtype, dim) for dtype, _, dim in tables) // len(tables)
@@ -191,8 +187,7 @@ def kernels(device: OpenCLDevice) -> list[Kernel]:
             NAME,
             _bind,
             _work,
-            refuse=_refuse,
-            options=(*OPTIONS, "mode=mixed"),
+            options=(*OPTIONS, "mode=none", "mode=mixed", "remapped"),
             configs=lambda signature, threads: _pooling(device, signature).configs(),
             variant=variant,
         )
