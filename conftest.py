@@ -10,6 +10,8 @@ import pytest
 import support
 from dispatch.runtime import policy, registry, routes
 
+CPU_PLUGINS = [pytest.param(name, marks=pytest.mark.host) for name in support.TESTED_CPU_BACKENDS]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def no_user_settings(tmp_path_factory):
@@ -31,7 +33,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture(params=support.TESTED_CPU_BACKENDS)
+@pytest.fixture(params=CPU_PLUGINS)
 def cpu_backend(request, monkeypatch):
     """Runs a test on each CPU plugin, by name, with the others turned off here and in children."""
     name = support.usable(request.param)
@@ -41,7 +43,7 @@ def cpu_backend(request, monkeypatch):
     return name
 
 
-@pytest.fixture(params=["numpy", *support.TESTED_CPU_BACKENDS])
+@pytest.fixture(params=["numpy", *CPU_PLUGINS])
 def backend(request):
     """Runs a test on the reference and on each CPU plugin, named so that it has no fallback."""
     name = support.usable(request.param)

@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -137,3 +138,25 @@ def launched(library):
 
     take()
     return names
+
+
+def installed(name):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return importlib.import_module(name)
+    except ImportError:
+        pytest.skip(f"{name} is not installed")
+
+
+@pytest.fixture
+def torch(cuda):
+    """The real one, on a GPU."""
+    module = installed("torch")
+    if not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return module
+
+
+@pytest.fixture
+def cupy(cuda):
+    return installed("cupy")

@@ -8,6 +8,7 @@ import argparse
 import functools
 import hashlib
 import importlib.metadata
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -20,7 +21,7 @@ PYTHON = sys.executable
 CUDA_TESTS = "plugins/cuda/tests"
 # Tests of what happens on the host whatever the device, or of PoCL alone.
 ON_GPU = ("-m", "not (host or docs or downloads or oclgrind)")
-PRINT_OPS = "import sys; from dispatch.testing.kit import ops_of; print(*ops_of(sys.argv[1]))"
+PRINT_OPS = "import sys, dispatch.testing.kit as kit; print('ops:', *kit.ops_of(sys.argv[1]))"
 
 
 def pip_install(jobs, name, *arguments):
@@ -64,7 +65,7 @@ def start(jobs, backend, **variables):
         return None
     if not jobs.run(name, PYTHON, "-c", PRINT_OPS, backend, **variables):
         return None
-    return (jobs.folder / f"{name}.log").read_text().splitlines()[-1].split()
+    return re.search("ops: (.*)", (jobs.folder / f"{name}.log").read_text())[1].split()
 
 
 def run_kit(jobs, name, backend, ops, *options, under=(), **variables):

@@ -1,7 +1,6 @@
 """What only a GPU can show: the kit, and PyTorch and CuPy on streams of their own."""
 
 import importlib
-import warnings
 
 import numpy as np
 import pytest
@@ -13,27 +12,6 @@ from support import W, run_dispatch, run_script
 
 # With no pool, every free would wait, and hide a missing wait between streams.
 pytestmark = pytest.mark.usefixtures("pooled")
-
-
-def installed(name):
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return importlib.import_module(name)
-    except ImportError:
-        pytest.skip(f"{name} is not installed")
-
-
-@pytest.fixture
-def torch(cuda):
-    module = installed("torch")
-    if not module.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return module
-
-
-@pytest.fixture
-def cupy(cuda):
-    return installed("cupy")
 
 
 def test_the_kit_passes(cuda):
