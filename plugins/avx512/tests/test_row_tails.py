@@ -59,7 +59,11 @@ def conversions(dim):
 
 
 def products(dim):
-    yield "gemm", Arguments(values(3, dim), values(dim, dim))
+    """A float16 `a` is converted first, with partial vectors."""
+    yield "gemm", Arguments(values(3, dim).astype(np.float16), values(dim, dim))
+    weight, bias = values(dim, dim), values(1, dim)[0]
+    for given in (weight, dispatch.pack(weight.T), dispatch.pack(weight.T, "int8")):
+        yield "linear", Arguments(values(3, dim), given, bias)
 
 
 FAMILIES = {family.__name__: family for family in (look_ups, updates, conversions, products)}
