@@ -38,13 +38,14 @@ void run_shares(const std::vector<TableWork>& tables, const Schedule& schedule, 
       tasks, [&](int64_t task) { body(task * share, (task + 1) * share, &scratch[task * size]); });
 }
 
+// The last table goes first, since the look-up has left its rows in cache, if any.
 void step_used_rows(const std::vector<TableWork>& tables, const Schedule& schedule) {
   int64_t total = 0;
   for (const TableWork& table : tables) total += table.uses.size();
   const auto step = [&](int64_t first, int64_t last, float* sums) {
-    for (const TableWork& table : tables) {
-      const Uses& uses = table.uses;
-      table.step.apply(uses, uses.row_start(first), uses.row_start(last), sums);
+    for (auto table = tables.rbegin(); table != tables.rend(); ++table) {
+      const Uses& uses = table->uses;
+      table->step.apply(uses, uses.row_start(first), uses.row_start(last), sums);
       first -= uses.size();
       last -= uses.size();
     }
