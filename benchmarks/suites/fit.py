@@ -16,7 +16,7 @@ from dispatch import Table, ops
 from ..harness import Contest, Cost, Row
 
 MODEL, TENSOR = "sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"
-QUERIES, NEIGHBOURS = 1000, 10
+QUERIES, NEIGHBOURS = 3000, 10
 
 
 @functools.cache
@@ -46,11 +46,15 @@ def _contest(dim: int, bits: int, threads: int) -> Contest:
 
 
 def costs() -> Iterator[Cost]:
-    queries, rest = _words()[:QUERIES], _words()[QUERIES:]
-    true = ops.top_k(rest, queries, NEIGHBOURS)[1]
+    """The queries are some of the rows, and the metric is the cosine."""
+    words = _words()
+    search = functools.partial(ops.top_k, queries=words[:QUERIES], k=NEIGHBOURS, metric="cosine")
+    true = search(words)[1]
     for dtype, recall in (("int4", 0.935), ("int2", 0.8)):
-        found = ops.top_k(Table.from_array(rest, dtype), queries, NEIGHBOURS)[1]
+        found = search(Table.from_array(words, dtype))[1]
         missed = 1 - (found[:, :, None] == true[:, None]).any(axis=1).mean()
         yield Cost(f"{dtype}: 1 - recall@{NEIGHBOURS}", float(missed), round(1 - recall, 3), "")
-    error = np.linalg.norm(Table.from_array(rest, "int2").to_array() - rest) / np.linalg.norm(rest)
-    yield Cost("int2: relative error", float(error), 0.35, "")
+    misses = Table.from_array(words, "int2").to_array() - words
+    yield Cost(
+        "int2: relative error", float(np.linalg.norm(misses) / np.linalg.norm(words)), 0.35, ""
+    )

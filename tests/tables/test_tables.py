@@ -21,13 +21,13 @@ from support import W
         ("float16", 66, 5e-4),
         ("bfloat16", 66, 4e-3),
         ("int8", 41, 2e-3),
-        ("int4", 21, 0.05),
-        ("int2", 13, 0.2),
+        ("int4", 21, 0.034),
+        ("int2", 13, 0.17),
     ],
 )
 def test_from_array_makes_aligned_own_storage(rng, dtype, size, error):
     values = rng.random((50, 33), np.float32)
-    table = Table.from_array(values, dtype)
+    table = Table.from_array(values, dtype, method="minmax" if "int" in dtype else None)
     assert (table.rows, table.dim, table.dtype, table.nbytes) == (50, 33, dtype, 50 * size)
     assert table.data.ctypes.data % 64 == 0
     assert not np.shares_memory(table.data, values)

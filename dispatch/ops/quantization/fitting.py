@@ -11,10 +11,12 @@ import numpy as np
 from ...tables.rows import RowFormat
 from .grids import ONE, Floats, Grid, rounded, top_code
 
-ROUNDS = 3
 PARTS = 16
 # For each number of bits, how many standard deviations the best grid for a normal row reaches.
 REACHES = {2: 1.49, 4: 2.51, 8: 3.92}
+# A line moves the grid only a little, the less the more codes there are. So each round goes so many
+# times as far.
+STRIDES = {2: (2, 2, 1), 4: (5, 4, 3, 2, 1), 8: (5, 4, 3, 2, 1)}
 # A candidate must win by more than its error's rounding, which is relative until it underflows.
 TIE, UNDERFLOW = np.float32(1 + 2.0**-10), np.float32(2.0**-120)
 
@@ -29,8 +31,8 @@ def fitted_grid(columns: Floats, low: Floats, minmax: Grid, form: RowFormat) -> 
     for grid in (minmax, Grid(scale, rounded(mean - radius, form), ONE / scale)):
         # What follows a grid that is not finite differs between processors, so it never counts.
         counts = grid.is_finite()
-        for _ in range(ROUNDS):
-            grid = _refined(columns, grid, mean, form)
+        for stride in STRIDES[form.bits]:
+            grid = _refined(columns, grid, mean, stride, form)
             counts &= grid.is_finite()
         error = _error(columns, grid, form)
         wins = counts & (error * TIE + UNDERFLOW < least)
@@ -38,13 +40,15 @@ def fitted_grid(columns: Floats, low: Floats, minmax: Grid, form: RowFormat) -> 
     return best
 
 
-def _refined(columns: Floats, grid: Grid, mean: Floats, form: RowFormat) -> Grid:
+def _refined(columns: Floats, grid: Grid, mean: Floats, stride: int, form: RowFormat) -> Grid:
     codes = grid.codes(columns, form)
     total = _total(codes)
     mean_code = total / np.float32(len(columns))
     covariance = _total(codes * (columns - grid.bias)) - total * (mean - grid.bias)
-    scale = rounded(covariance / (_total(codes * codes) - total * mean_code), form)
-    return Grid(scale, rounded(mean - scale * mean_code, form), ONE / scale)
+    slope = covariance / (_total(codes * codes) - total * mean_code)
+    scale = rounded(grid.scale + stride * (slope - grid.scale), form)
+    bias = rounded(grid.bias + stride * (mean - slope * mean_code - grid.bias), form)
+    return Grid(scale, bias, ONE / scale)
 
 
 def _error(columns: Floats, grid: Grid, form: RowFormat) -> Floats:

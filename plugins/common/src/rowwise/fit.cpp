@@ -7,7 +7,7 @@ namespace {
 
 using simd::Floats;
 
-constexpr int kRounds = 3, kParts = 16, kStarts = 2;
+constexpr int kParts = 16, kStarts = 2;
 
 // Calls add(column, parts) for each column, which goes to part `column % kParts` of each sum.
 template <int Count, class Add>
@@ -27,7 +27,8 @@ DISPATCH_INLINE void add_product(Floats& sum, Floats a, Floats b) {
   sum = simd::add(sum, simd::mul(a, b));
 }
 
-void refine(Grid (&grids)[kStarts], const Columns& columns, Floats mean, GridFormat format) {
+void refine(Grid (&grids)[kStarts], const Columns& columns, Floats mean, float stride,
+            GridFormat format) {
   enum { kCodes, kSquares, kProducts, kSums };
   const Floats top = format.top(), count = simd::splat(static_cast<float>(columns.count()));
   Floats totals[kStarts * kSums];
@@ -47,8 +48,12 @@ void refine(Grid (&grids)[kStarts], const Columns& columns, Floats mean, GridFor
     const Floats covariance =
         simd::sub(sums[kProducts], simd::mul(sums[kCodes], simd::sub(mean, grids[start].bias)));
     const Floats variance = simd::sub(sums[kSquares], simd::mul(sums[kCodes], mean_code));
-    const Floats scale = format.rounded(simd::div(covariance, variance));
-    grids[start] = grid_of(scale, format.rounded(simd::sub(mean, simd::mul(scale, mean_code))));
+    const Floats slope = simd::div(covariance, variance);
+    const auto toward = [&](Floats old, Floats goal) DISPATCH_LAMBDA {
+      return format.rounded(simd::add(old, simd::mul(simd::splat(stride), simd::sub(goal, old))));
+    };
+    grids[start] = grid_of(toward(grids[start].scale, slope),
+                           toward(grids[start].bias, simd::sub(mean, simd::mul(slope, mean_code))));
   });
 }
 
@@ -79,8 +84,9 @@ Grid fitted(const Grid& minmax, const Columns& columns, Floats low, GridFormat f
 
   // What follows a grid that is not finite differs between ISAs, so it never counts.
   Floats taints[kStarts] = {simd::zero(), taint_of(grids[1])};
-  for (int round = 0; round < kRounds; ++round) {
-    refine(grids, columns, mean, format);
+  // A line moves the grid only a little, so all rounds but the last go several times as far.
+  for (int left = format.bits == 2 ? 3 : 5; left > 0; --left) {
+    refine(grids, columns, mean, format.bits == 2 ? std::min(left, 2) : left, format);
     for (int start = 0; start < kStarts; ++start)
       taints[start] = simd::add(taints[start], taint_of(grids[start]));
   }
