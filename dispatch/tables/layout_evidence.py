@@ -46,7 +46,9 @@ def check_layout(data: NDArray[np.uint8], row: RowFormat, name: str) -> None:
     own = _params(sample, row)
     if not len(sample) or (len(sample) < FEWEST_ROWS and np.isfinite(own).all()):
         return
-    rivals = [r for r in ROW_FORMATS.values() if r.is_packed and r.param_bytes <= data.shape[1]]
+    # In a very short row, a true scale and bias can pass for part of another layout's.
+    room = data.shape[1] - row.param_bytes
+    rivals = [r for r in ROW_FORMATS.values() if r.is_packed and r.param_bytes <= room]
     rivals.sort(key=lambda rival: rival.bits != row.bits)
     misfit = _misfit(sample, row)
     for other in rivals if misfit else ():

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,21 @@ def test_negative_scales_are_no_evidence_by_themselves(rng, rows):
     for _ in range(30):
         (data,) = row.joined(rng.integers(0, 256, (rows, 8), np.uint8), rng.normal(size=(rows, 2)))
         assert Table.from_packed(data, 4).shape == (rows, 16)
+
+
+def test_true_tables_of_odd_values_are_not_refused(rng):
+    for rows, dim, bits, layout in itertools.product(
+        (8, 200), (1, 3, 5, 8, 16), (8, 4, 2), ("fused", "tbe")
+    ):
+        values = rng.standard_normal((rows, dim))
+        for odd in (
+            values * 10 ** rng.uniform(-9, 1, (rows, 1)),
+            np.abs(values) * 10 ** rng.uniform(-3, 4, (rows, 1)),
+            values / 1000 + rng.normal(0, 100, (rows, 1)),
+            values > 1,
+        ):
+            data = ops.quantize_rowwise(odd, bits, layout=layout)
+            assert Table.from_packed(data, bits, dim, layout).shape == (rows, dim)
 
 
 def test_doubt_is_none_and_zeros_fit_any_layout(rng):
