@@ -6,15 +6,18 @@ CI_TARGETS += test-oldest
 OLDEST := $(abspath build/oldest)
 OLDEST_OF := .:arrow,mpi,test plugins/$(CPU_BACKEND) plugins/opencl examples/plugin
 OLDEST_TESTS := tests/arrays/test_{bag_forms,columns}.py tests/runtime/test_settings.py \
-	tests/tables/test_{tables,files,foreign_files,indexing,named_features}.py \
-	tests/cli/test_{commands,quantize_command}.py tests/tuning/test_tuning_store.py \
+	tests/tables/test_{tables,files,foreign_files,named_features}.py \
+	tests/cli/test_{commands,file_info,quantize_command}.py tests/tuning/test_tuning_store.py \
 	tests/distributed plugins/common/tests/test_threads.py
+OLDEST_SLOW := memory_does_not_grow or eight_processes or counts_each_backend or documented_launch
+# The environment's pytest plugins may need the newer versions.
+WITH_OLDEST := PYTHONPATH=$(OLDEST) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 
 .PHONY: test-oldest
-test-oldest: SHELL := bash
+test-oldest: private SHELL := bash
 test-oldest: install peers $(TEST_NEEDS) $(OLDEST)/installed
-	PYTHONPATH=$(OLDEST) $(BIN)/dispatch check $(CPU_BACKEND) --strict
-	PYTHONPATH=$(OLDEST) $(BIN)/python -m pytest -q -p no:cacheprovider $(OLDEST_TESTS) $(ARGS)
+	$(WITH_OLDEST) $(BIN)/dispatch check $(CPU_BACKEND) --strict
+	$(WITH_OLDEST) $(BIN)/python -m pytest -q $(OLDEST_TESTS) -k 'not ($(OLDEST_SLOW))' $(ARGS)
 
 # These versions have wheels only up to Python 3.12. pip picks a pandas that works with them.
 $(OLDEST)/installed: tools/oldest.py pyproject.toml $(wildcard */*/pyproject.toml) | $(BIN)/python

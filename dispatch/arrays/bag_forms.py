@@ -183,7 +183,9 @@ def _stored_entries(matrix: Any, name: str) -> Jagged:
     if matrix.ndim != 2:
         raise ValueError(f"{name} is a sparse array of shape {matrix.shape}, but it must be 2-D")
     if matrix.format == "coo" and matrix.dtype.kind in "biu":
-        matrix = matrix * 1.0  # Repeated entries are summed, which must not overflow.
+        # Repeated entries are summed, which must not overflow.
+        entries = (matrix.data.astype(np.float64), (matrix.row, matrix.col))
+        matrix = type(matrix)(entries, shape=matrix.shape)
     rows = matrix.tocsr()
     return spanned(rows.indices, rows.indptr, rows.data)
 

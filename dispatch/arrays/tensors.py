@@ -67,7 +67,10 @@ class _Memory:
         self.__array_interface__ = {
             "version": 3,
             "typestr": _type_string(tensor.dtype),
-            "data": (tensor.data_ptr(), False),
+            "data": (
+                tensor.data_ptr() or size,
+                False,
+            ),  # An empty one has 0, which NumPy may refuse.
             "shape": tuple(tensor.shape),
             "strides": tuple([stride * size for stride in tensor.stride()]),
         }

@@ -6,6 +6,7 @@ import itertools
 import operator
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -60,7 +61,7 @@ def _name(value: object) -> str:
 
 def _letters(name: str) -> str:
     """The same for "avx512", "AVX-512" and its package, "dispatch-avx512"."""
-    return re.sub(r"^dispatch[-_]|[\W_]", "", name.lower())
+    return re.sub(r"^dispatch[-_]|[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
 def _names(value: object) -> tuple[str, ...]:
