@@ -53,13 +53,15 @@ def one_call(threads: int) -> Contest:
 def one_bag(threads: int) -> Contest:
     original = nn.EmbeddingBag(2000, DIM, mode="sum")
     batches = [(ids, torch.tensor([0])) for ids in _ids(2000, 20, 8)]
-    return _race(dispatch.torch.convert(original), original, "nn.EmbeddingBag", batches)
+    return _race(
+        dispatch.torch.convert(copy.deepcopy(original)), original, "nn.EmbeddingBag", batches
+    )
 
 
 def single_rows(threads: int) -> Contest:
     original = nn.Embedding(30_000, DIM)
     batches = [(ids.view(32, 128),) for ids in _ids(30_000, 4096, 8)]
-    return _race(dispatch.torch.convert(original), original, "nn.Embedding", batches)
+    return _race(dispatch.torch.convert(copy.deepcopy(original)), original, "nn.Embedding", batches)
 
 
 def adagrad_step(threads: int) -> Contest:
@@ -95,7 +97,9 @@ def _collections(dtype: str) -> tuple[Any, Any]:
     types = observer(dtype=torch.float32), observer(dtype=torch.qint8)
     original.qconfig = torch.ao.quantization.QConfig(*types)
     quantized = torchrec.quant.EmbeddingBagCollection.from_float(original)
-    return dispatch.torch.convert(quantized), quantized
+    return dispatch.torch.convert(quantized), torchrec.quant.EmbeddingBagCollection.from_float(
+        original
+    )
 
 
 def collection(dtype: str, batch: int, threads: int) -> Contest:

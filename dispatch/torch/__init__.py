@@ -1,10 +1,11 @@
 """PyTorch's embedding functions and modules on our kernels. Importing this imports PyTorch."""
 
-from ._convert import convert
-from ._functions import embedding, embedding_bag
-from ._modules import Embedding, EmbeddingBag
-from ._optimizer import fused_optimizer
-from ._table_batched import TableBatchedEmbeddingBag
+from . import stored_ops  # noqa: F401  It gives stored weights their ops.
+from .conversion import convert, restore
+from .functions import embedding, embedding_bag
+from .fused_handle import fused_optimizer
+from .modules import Embedding, EmbeddingBag
+from .table_batched import TableBatchedEmbeddingBag
 
 __all__ = [
     "Embedding",
@@ -14,4 +15,5 @@ __all__ = [
     "embedding",
     "embedding_bag",
     "fused_optimizer",
+    "restore",
 ]

@@ -27,6 +27,7 @@ def test_a_fused_step_follows_the_gradient(models, backend):
     model = dispatch.torch.convert(copy.deepcopy(original), optimizer=dispatch.optim.SGD(0.5))
     for each in (model, original):
         models.loss_of(each(*models.batch())).backward()
+    dispatch.torch.fused_optimizer(model).step()
     for table in (original.bag.weight, original.word.weight):
         table.data -= 0.5 * table.grad
     models.assert_same_weights(model, original)

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from dispatch.torch import fused_optimizer
+
 ROWS, DIM = 30, 8
 
 
@@ -42,6 +44,9 @@ def loss_of(result):
 
 
 def train(model, optimizers, seeds, make_batch=batch):
+    """With no `optimizers`, it steps the model's rules, if it has any."""
+    has_rules = any(name.endswith("optimizer") for name, _ in model.named_modules())
+    optimizers = optimizers or ([fused_optimizer(model)] if has_rules else [])
     for seed in seeds:
         loss_of(model(*make_batch(seed))).backward()
         for optimizer in optimizers:

@@ -3,18 +3,25 @@ cannot fork one that does, so they have a process of their own, which runs none.
 
 import copy
 import datetime
+import functools
+import itertools
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import dispatch
 from dispatch.optim import Adagrad
-from dispatch.torch import convert
+from dispatch.torch import convert, fused_optimizer
+from support import torch_loops
+from support.torch_loops import Towers
 from support.torch_models import (
     DIM,
     ROWS,
@@ -65,6 +72,53 @@ def shared_memory():
     in_children(1, compare)
 
 
+ADAGRAD = {"lr": 0.1, "eps": 1e-3, "initial_accumulator_value": 0.1}
+WAYS = {
+    "rule": functools.partial(torch.optim.Adagrad, **ADAGRAD),
+    "Adam": functools.partial(torch.optim.Adam, lr=0.02, eps=1e-4),
+}
+
+
+def forward(model, seed, habits):
+    return model(*batch(seed), habits)
+
+
+def sharded(rank):
+    """FSDP, over the same two ranks."""
+    mesh, found = init_device_mesh("cpu", (2,)), []
+    for way in ("original", "plain", "optimizer"):
+        torch.manual_seed(0)
+        model = fully_shard(Model() if way == "original" else convert(Model()), mesh=mesh)
+        optimizer = torch.optim.Adam(model.parameters(), 0.02, eps=1e-4)
+        if way == "optimizer":
+            with pytest.warns(UserWarning, match="its weight is a DTensor"):
+                convert(model, optimizer=optimizer)
+        train(model, [optimizer], range(rank, 6, 2))
+        found.append([parameter.full_tensor() for parameter in model.parameters()])
+    assert_close(found[1:], [found[0]] * 2, atol=2e-5, rtol=1e-4)
+    model = fully_shard(convert(Model(), optimizer=Adagrad(0.1)), mesh=mesh)
+    with pytest.raises(RuntimeError, match="FSDP"):
+        train(model, [torch.optim.SGD(model.parameters())], [0])
+
+
+def converting_in_a_worker():
+    module = nn.Embedding(1 << 16, 128)
+
+    def private_bytes():
+        lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+        return 1024 * sum(
+            int(line.split()[1]) for line in lines if line.startswith("Private_Dirty")
+        )
+
+    def work(rank):
+        convert(nn.Embedding(2, 2))
+        before = private_bytes()
+        convert(module)
+        assert private_bytes() - before < module.weight.nbytes / 4
+
+    in_children(1, work)
+
+
 def replica(rank):
     store, timeout = dist.FileStore(f"{sys.argv[1]}/store", 2), datetime.timedelta(minutes=5)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
@@ -76,16 +130,39 @@ def replica(rank):
         (sum(loss_of(original(*batch(each))) for each in range(2)) / 2).backward()
         assert_close(gradients(model.module), gradients(original))
 
-    for is_compiled in (False, True):
-        model = convert(Model(), optimizer=Adagrad(0.1))
-        if is_compiled:
-            model.compile(backend="eager")
-        model(*batch(rank))
-        model = DistributedDataParallel(model)
-        with torch.no_grad():
-            model(*batch(rank))
-        with pytest.raises(RuntimeError, match="cannot train under DistributedDataParallel"):
-            model(*batch(rank))
+    for way, habits in itertools.product(WAYS, [{"clip norm", "accumulate"}, {"tied logits"}]):
+        found = []
+        for is_converted in (False, True):
+            torch.manual_seed(0)
+            model = Towers()
+            optimizer = WAYS[way](model.parameters())
+            if is_converted:
+                convert(model, optimizer=Adagrad(**ADAGRAD) if way == "rule" else optimizer)
+                if way == "rule":
+                    fused_optimizer(model).zero_grad()
+            replicas = DistributedDataParallel(
+                model, gradient_as_bucket_view="accumulate" in habits
+            )
+            torch_loops.train(replicas, optimizer, habits, rank, forward=forward, steps=3)
+            found.append(dict(model.named_parameters()))
+        assert_close(*found, atol=2e-5, rtol=1e-4)
+
+    # Replicas round alike, and sum the gradients of reentrant checkpoints.
+    for rule in (None, Adagrad(0.1)):
+        model = Towers()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        convert(model, dtype="bfloat16", optimizer=rule or optimizer)
+        replicas, before = (
+            DistributedDataParallel(model, static_graph=True),
+            model.word.weight.clone(),
+        )
+        torch_loops.train(replicas, optimizer, {"reentrant"}, rank, forward=forward, steps=3)
+        both = [torch.empty(ROWS, DIM) for _ in range(2)]
+        dist.all_gather(both, model.word.weight.detach().clone())
+        assert torch.equal(*both) and not torch.equal(both[0], before)
+    with pytest.raises(ValueError, match="before the model is wrapped"):
+        convert(replicas, dtype="float16")
+    sharded(rank)
     dist.destroy_process_group()
 
 
@@ -95,6 +172,6 @@ def replicas():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for check in (data_loader_workers, shared_memory, replicas):
+    for check in (data_loader_workers, shared_memory, converting_in_a_worker, replicas):
         check()
         print(check.__name__, flush=True)

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import dispatch
 import dispatch.torch
 from dispatch.optim import SGD, Adagrad
-from dispatch.torch import convert
+from dispatch.torch import convert, restore
 from support.torch_models import (
     DIM,
     ROWS,
@@ -54,31 +54,12 @@ def test_results_gradients_and_state_dict_stay_the_same(options):
     assert_same_pass(model, original, *batch())
 
 
-def test_a_module_itself_is_replaced_with_its_hooks_and_flags():
-    original = nn.EmbeddingBag(ROWS, DIM).eval().requires_grad_(False)
-    original.register_forward_hook(lambda module, args, result: -result)
-    replacement = convert(original, optimizer=SGD(1))
-    assert (type(original), type(replacement)) == (nn.EmbeddingBag, dispatch.torch.EmbeddingBag)
-    assert replacement.weight is original.weight and not replacement.training
-    assert_close(replacement(*bags()), original(*bags()))
-    assert not replacement(*bags()).requires_grad
-
-
 def test_a_handle_from_before_still_removes_its_hook():
     original = nn.EmbeddingBag(ROWS, DIM)
     expected = original(*bags())
     with original.register_forward_hook(lambda module, args, result: -result):
         replacement = convert(original)
     assert_close(replacement(*bags()), expected)
-
-
-@pytest.mark.parametrize("way", [{"optimizer": SGD(1)}, {"dtype": "bfloat16"}], ids=str)
-def test_a_hook_that_masks_the_gradient_is_not_lost(way):
-    original = nn.EmbeddingBag(ROWS, DIM)
-    original.weight.register_hook(torch.zeros_like)
-    with pytest.warns(UserWarning, match="gradient hook"):
-        assert convert(original, **way) is original
-    assert convert(original, dtype="int8").weight.dtype is torch.uint8
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")
@@ -112,7 +93,7 @@ def test_stored_tables_give_their_values(dtype, mode):
     model = Model(mode, padding_idx=1)
     expected = dequantized(model, dtype)
     convert(model, dtype=dtype)
-    assert model.bag.weight.nbytes <= expected.bag.weight.nbytes / 2
+    assert model.bag.table.nbytes <= expected.bag.weight.nbytes / 2
     assert_close(model(*batch()), expected(*batch()))
 
 
@@ -130,7 +111,7 @@ def test_a_trained_model_is_quantized_without_its_optimizer():
     train(model, [], range(3))
     expected = dequantized(model, "int8")
     convert(model, dtype="int8")
-    assert list(model.state_dict()) == list(Model().state_dict())
+    assert not any("optimizer" in key for key in model.state_dict())
     assert_close(model(*batch()), expected(*batch()))
     with pytest.warns(UserWarning, match="bag: it is already stored as int8"):
         convert(model, dtype="int4")
@@ -144,20 +125,6 @@ def test_shared_weights_and_modules_stay_shared(way, device):
     for each in (model, copy.deepcopy(model)):
         assert type(each.bag) is dispatch.torch.EmbeddingBag
         assert each.word.weight is each.bag.weight and each.again is each.bag
-
-
-def test_a_weight_that_is_tied_to_a_linear_layer():
-    def tied():
-        torch.manual_seed(0)
-        model = nn.Sequential(nn.Embedding(ROWS, DIM), nn.Linear(DIM, ROWS))
-        model[1].weight = model[0].weight
-        return model
-
-    assert_same_pass(convert(tied()), tied(), bags()[0])
-    for way in (WAYS["int4"], WAYS["fused"]):
-        with pytest.warns(UserWarning, match="0: it shares a weight with 1"):
-            model = convert(tied(), **way)
-        assert type(model[0]) is nn.Embedding and model[0].weight is model[1].weight
 
 
 VIEWS = {
@@ -198,10 +165,8 @@ def test_what_cannot_be_converted_stays_with_one_warning():
         "meta device": nn.Embedding(3, 2, device="meta"),
         "complex64": nn.Embedding(3, 2, dtype=torch.complex64),
         "float64": nn.Embedding(3, 2, dtype=torch.float64),
-        'mode="max"': nn.EmbeddingBag(3, 2, mode="max"),
-        "scale_grad_by_freq": nn.Embedding(3, 2, scale_grad_by_freq=True),
-        "shares a weight with 9": nn.Embedding(3, 2, _weight=memory),
-        "shares a weight with 8": nn.Embedding(3, 2, _weight=memory),
+        "shares a weight with 7": nn.Embedding(3, 2, _weight=memory),
+        "shares a weight with 6": nn.Embedding(3, 2, _weight=memory),
     }
     model = nn.ModuleList([*staying.values(), nn.Embedding(3, 2)])
     with pytest.warns(UserWarning) as caught:
@@ -209,7 +174,7 @@ def test_what_cannot_be_converted_stays_with_one_warning():
     (warning,) = caught
     lines = {line.split(":")[0].strip(): line for line in str(warning.message).splitlines()}
     for position, (reason, module) in enumerate(staying.items()):
-        assert reason in lines[str(position)] and model[position] is module
+        assert reason in lines[str(position)] and not hasattr(module, "table")
     assert type(model[-1]) is dispatch.torch.Embedding and warning.filename == __file__
     with pytest.warns(UserWarning, match="the model: max_norm"):
         assert type(convert(nn.Embedding(3, 2, max_norm=1), dtype="int8")) is nn.Embedding
@@ -224,8 +189,10 @@ def test_after_an_error_nothing_has_changed():
         convert(model, dtype="int8", optimizer=SGD(1))
     with pytest.raises(ValueError, match="int3"):
         convert(model, dtype="int3")
-    with pytest.raises(TypeError, match="dispatch.optim, not SGD"):
-        convert(model, optimizer=torch.optim.SGD(model.parameters()))
+    with pytest.raises(TypeError, match="torch.optim or dispatch.optim, not <class"):
+        convert(model, optimizer=torch.optim.SGD)
+    with pytest.raises(TypeError, match="select must be a function"):
+        convert(model, select="bag")
     assert type(model.bag) is nn.EmbeddingBag and model.bag.weight.dtype == torch.float32
 
 
@@ -275,16 +242,6 @@ def test_a_copy_goes_on_alike_and_apart(make_copy, way):
     assert_same_bits(other(*batch()), model(*batch()))
 
 
-def test_floats_and_codes_of_one_shape_are_not_loaded_as_each_other():
-    floats, codes = convert(Model()), convert(Model(), dtype="int4")
-    assert floats.bag.weight.shape == codes.bag.weight.shape
-    for model, other in ((floats, codes), (codes, floats)):
-        before = model.bag(*bags())
-        with pytest.raises(RuntimeError, match=r"bag.weight is torch.\w+ in the checkpoint"):
-            model.load_state_dict(other.state_dict())
-        assert_same_bits(model.bag(*bags()), before)
-
-
 def test_a_large_table_keeps_its_memory():
     original = nn.Embedding(30_000, 64)
     address, values = original.weight.data_ptr(), original.weight.clone()
@@ -299,20 +256,6 @@ def test_another_view_of_the_same_address_is_another_table():
     for view in (lambda w: w, lambda w: w.view(8, 2), lambda w: w.view(torch.bfloat16)):
         weight.data = view(weight.data)
         assert_close(module(ids, offsets), weight[ids].float(), equal_nan=True)
-
-
-def test_a_table_is_read_where_it_lies_now():
-    module, ids = convert(nn.Embedding(ROWS, DIM), dtype="int8"), torch.tensor([0, ROWS - 1])
-    before = module(ids)
-    module.weight.data = module.weight.flip(0)
-    assert_same_bits(module(ids), before.flip(0))
-    module.weight.data = module.weight[:5]
-    with pytest.raises(IndexError, match=r"\[0, 5\)"):
-        module(ids)
-        dispatch.synchronize()
-    module.weight.data = module.weight[:, :5].contiguous()
-    with pytest.raises(ValueError, match="takes 16 bytes"):
-        module(ids)
 
 
 @every_way
@@ -335,7 +278,100 @@ def test_autocast(way, device):
     assert_close(*results)
     for result in results:
         result.sum().backward()
-    if way == "plain":
-        assert_close(model.bag.weight.grad, original.bag.weight.grad)
-    else:
-        assert_close(model.bag.optimizer.h_0, original.bag.weight.grad.square())
+    assert_close(model.bag.weight.grad, original.bag.weight.grad)
+
+
+EVERY_OPTION = {**WAYS, "bfloat16": {"dtype": "bfloat16"}}
+
+
+@pytest.mark.parametrize("way", EVERY_OPTION.values(), ids=EVERY_OPTION)
+def test_modules_and_parameters_keep_their_identity_through_convert_and_restore(way):
+    model = Model().eval()
+    model.bag.register_forward_hook(lambda module, args, result: -result)
+    model.word.weight.note = "mine"
+    before = [*model.modules(), *model.parameters()]
+    names = [set(vars(module)) for module in model.modules()]
+    live_graph = model.word.weight.square().sum()
+    convert(model, **way)
+    assert type(before[1]) is dispatch.torch.EmbeddingBag and not before[1].training
+    assert all(isinstance(p, nn.Parameter) and p.dtype is torch.float32 for p in model.parameters())
+    assert list(map(id, model.parameters())) == list(map(id, before[4:]))
+    expected = model(*batch())
+    assert restore(model) is model and live_graph.requires_grad
+    assert list(map(id, (*model.modules(), *model.parameters()))) == list(map(id, before))
+    assert (type(model.bag), type(model.word)) == (nn.EmbeddingBag, nn.Embedding)
+    assert [set(vars(module)) for module in model.modules()] == names
+    assert all(type(p) is nn.Parameter and p.requires_grad for p in model.parameters())
+    assert vars(model.word.weight) == {"note": "mine"}
+    assert_close(model(*batch()), expected)
+
+
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+def test_a_hook_that_masks_the_gradient_still_does(dtype):
+    module = nn.EmbeddingBag(ROWS, DIM)
+    mask = torch.arange(ROWS)[:, None] % 2
+    module.weight.register_hook(lambda grad: grad * mask)
+    convert(module, dtype=dtype, optimizer=SGD(1))
+    before = module.weight.clone()
+    train(module, [], range(4), bags)
+    assert_same_bits(module.weight[::2], before[::2])
+    assert not torch.equal(module.weight[1::2], before[1::2])
+
+
+def test_select_picks_the_modules():
+    model, asked = Model(), []
+    convert(model, dtype="int8", select=lambda name, module: asked.append(name) or name == "word")
+    assert asked == ["bag", "word"] and model.word.table.dtype == "int8"
+    assert (type(model.bag), type(model.bag.weight)) == (nn.EmbeddingBag, nn.Parameter)
+    model = Model()
+    model.word.weight = model.bag.weight
+    with pytest.warns(UserWarning, match="word: it shares a weight with bag"):
+        convert(model, dtype="int8", select=lambda name, module: name == "word")
+
+
+def test_a_table_that_would_grow_stays_as_it_is():
+    model = convert(nn.ModuleList(nn.Embedding(ROWS, dim) for dim in (1, 2, 3)), dtype="int8")
+    assert [module.table.dtype for module in model] == ["float32", "float32", "int8"]
+
+
+def test_a_tied_output_layer_is_quantized_with_its_table_to_8_bits():
+    model = nn.Sequential(nn.Embedding(ROWS, DIM), nn.Linear(DIM, ROWS))
+    model[1].weight = model[0].weight
+    assert_same_pass(convert(copy.deepcopy(model)), model, bags()[0])
+    expected = model(bags()[0])
+    with pytest.warns(UserWarning, match="get int8.*\n  0: it is tied to 1"):
+        convert(model, dtype="int4")
+    assert model[0].table.dtype == "int8" and model[1].weight is model[0].weight
+    assert_close(model(bags()[0]), expected, atol=0.1, rtol=0)
+    convert(model, dtype="int4")  # It has nothing more to say.
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+def test_a_subclass_keeps_its_code_and_gets_the_dtype(kind, dtype):
+    class Scaled(kind):
+        def forward(self, ids):
+            return 2 * super().forward(ids)
+
+    module, ids = Scaled(ROWS, DIM, padding_idx=3), batch()[2]
+    values = torch.from_numpy(dispatch.Table.from_array(module.weight.cpu(), dtype).to_array())
+    expected = Scaled(ROWS, DIM, padding_idx=3, _weight=values.to(ids.device))
+    convert(module, dtype=dtype)
+    assert type(module) is Scaled and module.weight.table.dtype == dtype
+    assert_close(module(ids), expected(ids))
+    if dtype == "bfloat16":
+        assert_same_pass(module, expected, ids)
+    assert not restore(module)._state_dict_hooks and type(module.weight) is nn.Parameter
+
+
+@pytest.mark.host
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning:torch")
+def test_pytorchs_quantizer_says_what_to_do_and_passes_if_it_is_after_other_layers():
+    quantization = torch.ao.quantization
+    model = convert(Model().cpu())
+    for key in (nn.Embedding, "word"):
+        with pytest.raises(RuntimeError, match="restore"):
+            quantization.quantize_dynamic(
+                model, {key: quantization.float_qparams_weight_only_qconfig}
+            )
+    assert type(quantization.quantize_dynamic(model, {nn.Linear}).head) is not nn.Linear

@@ -237,6 +237,18 @@ def test_a_result_may_be_changed_in_place():
     assert_close(mine.weight.grad, theirs.weight.grad)
 
 
+def test_tensors_can_be_resized_after_a_look_up_and_a_freed_table_is_an_error():
+    table, (ids, starts) = torch.randn(ROWS, DIM, requires_grad=True), bags()
+    for _ in range(3):
+        ours.embedding_bag(ids, table, starts).sum().backward()
+        ours.embedding_bag(ids // 2, view := table.detach()[2:], starts)
+    assert len(ids.clone().resize_(100)) == len(starts.resize_(100)) == 100
+    table.untyped_storage().resize_(0)
+    for freed in (table, view):
+        with pytest.raises(ValueError, match="storage was freed"):
+            ours.embedding_bag(ids // 2, freed, bags()[1])
+
+
 def test_backward_notices_a_change_to_what_it_needs():
     table, (ids, starts) = torch.randn(ROWS, DIM, requires_grad=True), bags()
     for mode, changed in (("sum", ids), ("max", table.detach())):
@@ -247,12 +259,15 @@ def test_backward_notices_a_change_to_what_it_needs():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-def test_derivatives_that_are_missing_are_refused():
+def test_derivatives_that_we_lack_are_refused_or_left_to_pytorch():
     table, ids = torch.randn(ROWS, DIM, requires_grad=True), random_ids(0, 4)
     (grad,) = torch.autograd.grad(
         ours.embedding(ids, table).square().sum(), table, create_graph=True
     )
     with pytest.raises(RuntimeError, match="differentiate twice"):
         grad.sum().backward()
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        ours.embedding(ids, forward_ad.make_dual(table.detach(), torch.ones_like(table)))
+    with forward_ad.dual_level():
+        rows = ours.embedding(ids, forward_ad.make_dual(table.detach(), torch.ones_like(table)))
+        assert forward_ad.unpack_dual(rows).tangent.all()
+    found = torch.func.grad(lambda table: ours.embedding(ids, table).square().sum())(table)
+    assert_close(found, grad)

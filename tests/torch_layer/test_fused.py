@@ -1,7 +1,8 @@
-"""Tables that step during backward."""
+"""Tables that step by a rule from `dispatch.optim`."""
 
 import copy
 import gc
+import threading
 import weakref
 
 import pytest
@@ -12,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from dispatch.optim import SGD, Adagrad, Adam, RowwiseAdagrad
-from dispatch.torch import convert, fused_optimizer
+from dispatch.torch import convert, fused_optimizer, restore
 from support.torch_models import (
     DIM,
     ROWS,
@@ -39,7 +40,9 @@ def twins(original):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"mode": "mean", "padding_idx": 4}, {"max_norm": 2.0}], ids=str
+    "options",
+    [{}, {"mode": "mean", "padding_idx": 4}, {"max_norm": 2.0}, {"mode": "max"}, {"sparse": True}],
+    ids=str,
 )
 @pytest.mark.parametrize("is_tied", [False, True])
 def test_steps_equal_those_of_pytorch(options, is_tied):
@@ -50,6 +53,7 @@ def test_steps_equal_those_of_pytorch(options, is_tied):
     train(original, [optimizer], range(8))
     train(model, [], range(7))
     loss_of(model(*batch(7))).backward()
+    fused_optimizer(model).step()
     assert_same_weights(model, original)
     assert_close(model.bag.optimizer.h_0, optimizer.state[original.bag.weight]["sum"])
     assert model.bag.optimizer.step == model.word.optimizer.step == 8
@@ -66,81 +70,10 @@ def test_a_module_that_is_called_twice_takes_one_step():
         (loss_of(module(*bags(1, 5), weights)) + loss_of(module(*bags(2, 9)).relu_())).backward()
         found.append(weights.grad)
     optimizer.step()
+    fused_optimizer(model).step()
     assert_same_weights(model, original)
     assert_close(*found)
     assert model.optimizer.step == 1
-
-
-def test_each_backward_is_a_step_and_nothing_else_is():
-    model = convert(Model(), optimizer=SGD(0.1))
-    first, second = (loss_of(model(*batch(seed))) for seed in range(2))
-    torch.autograd.grad(first, model.head.weight, retain_graph=True)
-    with torch.no_grad():
-        model(*batch())
-    assert model.bag.optimizer.step == 0
-    first.backward()
-    second.backward()
-    assert model.bag.optimizer.step == 2
-
-
-@pytest.mark.parametrize("is_reentrant", [False, True])
-def test_activation_checkpoints(is_reentrant):
-    original = nn.EmbeddingBag(ROWS, DIM, mode="sum")
-    model, optimizer = twins(original)
-    for module in (model, original):
-        weights = torch.linspace(-1, 1, 12, requires_grad=True)
-        loss_of(checkpoint(module, *bags(), weights, use_reentrant=is_reentrant)).backward()
-    optimizer.step()
-    assert_same_weights(model, original)
-
-
-def test_a_backward_that_fails_takes_no_step_then_or_later():
-    original = nn.EmbeddingBag(ROWS, DIM, mode="sum")
-    model, optimizer = twins(original)
-    weights = torch.ones(12, requires_grad=True)
-    weights.register_hook(lambda grad: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        model(*bags(5), weights).sum().backward()
-    train(model, [], [0], bags)
-    train(original, [optimizer], [0], bags)
-    assert_same_weights(model, original)
-
-
-def clip_and_step(parameter):
-    parameter.detach().sub_(parameter.grad.clamp_(-0.1, 0.1))
-
-
-def test_weights_that_step_in_backward_do_not_change_a_waiting_step():
-    original = nn.EmbeddingBag(ROWS, DIM, mode="sum")
-    model, optimizer = twins(original)
-    for module in (model, original):
-        weights = nn.Parameter(torch.ones(12))
-        weights.register_post_accumulate_grad_hook(clip_and_step)
-        loss_of(module(*bags(), weights)).backward()
-    optimizer.step()
-    assert_same_weights(model, original)
-
-
-def test_a_gradient_that_changes_while_it_waits_is_refused():
-    module = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1))
-    bias = nn.Parameter(torch.zeros(4 * DIM))  # Its `.grad` will be the result's, without a copy.
-    bias.register_post_accumulate_grad_hook(clip_and_step)
-    with pytest.raises(RuntimeError, match="changed in place during backward"):
-        loss_of(bias.view(4, DIM) + module(*bags())).backward()
-    assert module.optimizer.step == 0
-    loss = loss_of(module(*bags()))
-    with torch.inference_mode():  # Its tensors count no changes.
-        loss.backward()
-    assert module.optimizer.step == 1
-
-
-@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
-def test_a_refused_call_rescales_no_row(kind):
-    module = convert(kind(ROWS, DIM, max_norm=0.1), optimizer=SGD(1))
-    module.scale_grad_by_freq, before = True, module.weight.clone()
-    with pytest.raises(ValueError, match="scale_grad_by_freq"):
-        module(batch()[2])
-    assert_same_bits(module.weight, before)
 
 
 def test_a_frozen_table_stays():
@@ -152,33 +85,13 @@ def test_a_frozen_table_stays():
     assert not torch.equal(model.word.weight, before.word.weight)
 
 
-def test_a_table_steps_just_when_it_would_get_a_grad():
-    module = convert(nn.EmbeddingBag(ROWS, DIM, mode="sum"), optimizer=SGD(1))
-    weights = torch.ones(12, requires_grad=True)
-    torch.autograd.grad(module(*bags(), weights).sum(), weights)
-    torch.autograd.grad(module(*bags()).sum(), module.weight, allow_unused=True)
-    module(*bags(), weights).sum().backward(inputs=[weights])
-    assert module.optimizer.step == 0
-    module(*bags()).sum().backward(inputs=list(module.parameters()))
-    assert module.optimizer.step == 1 and module.weight.grad is None
-
-
-def test_a_result_outlives_its_module():
-    original = nn.Embedding.from_pretrained(torch.zeros(2, 1), freeze=False)
-    rows = convert(original, optimizer=SGD(1))(torch.tensor([1]))
-    rows.sum().backward()
-    assert original.weight.tolist() == [[0], [-1]]
-
-
 def test_what_a_step_would_ignore_is_refused():
     module = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1))
     with pytest.raises(RuntimeError, match="computed from other tensors"):
         torch.func.functional_call(module, {"weight": 2 * module.weight}, tuple(bags()))
-    with module.weight.register_hook(torch.zeros_like), pytest.raises(RuntimeError, match="hooks"):
-        module(*bags())
     fused_optimizer(module).param_groups[0]["weight_decay"] = 0.5
     with pytest.raises(ValueError, match="SGD has no setting 'weight_decay'"):
-        module(*bags()).sum().backward()
+        train(module, [], [0], bags)
     assert module.optimizer.step == 0
 
 
@@ -271,8 +184,147 @@ def test_misuse_is_refused_and_changes_nothing():
     assert optimizer.param_groups[0]["lr"] == 0.1
     optimizer.param_groups[0]["lr"] = -1
     with pytest.raises(ValueError, match="lr must be finite and not negative"):
-        model.bag(*bags()).sum().backward()
+        train(model, [optimizer], [0])
+    optimizer.param_groups[0]["lr"] = 0.1
     model.word.optimizer.h_0 = model.word.optimizer.h_0.half()
     with pytest.raises(ValueError, match="must be contiguous float32"):
-        model.word(bags()[0]).sum().backward()
+        optimizer.step()
     assert_close(model.state_dict(), before, rtol=0, atol=0, check_dtype=False)
+
+
+def test_only_a_step_moves_a_table_and_the_first_optimizer_takes_it():
+    model = convert(Model(), optimizer=SGD(0.1))
+    expected, before = restore(copy.deepcopy(model)), model.bag.weight.clone()
+    everything = torch.optim.SGD(model.parameters(), 5)  # Its settings are not the rule's.
+    loss_of(model(*batch())).backward()
+    assert_same_bits(model.bag.weight, before)
+    for optimizer in (everything, fused_optimizer(model)):
+        optimizer.step()
+        assert model.bag.optimizer.step == 1 and model.bag.weight.grad is None
+    train(expected, [torch.optim.SGD(expected.parameters(), 0.1)], [0])
+    assert_close(model.bag.weight, expected.bag.weight)
+
+
+def test_in_a_dense_gradient_it_steps_the_rows_that_are_not_all_zero():
+    module = convert(nn.Embedding(ROWS, DIM), optimizer=Adam(0.1, weight_decay=0.5))
+    before = module.weight.clone()
+    (module.weight[:2, 0].sum() + module(torch.tensor([5])).sum()).backward()
+    fused_optimizer(module).step()
+    assert (module.weight != before).any(1).nonzero().flatten().tolist() == [0, 1, 5]
+
+
+def backward_alone(model, passes, *optimizers):
+    for _ in range(passes):
+        model(*batch()).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("has_handle", [False, True])
+def test_a_loop_that_relies_on_backward_alone_is_told_the_upgrade_step(has_handle, is_compiled):
+    model = copy.deepcopy(convert(Model(), optimizer=SGD(0.1)))
+    others = [torch.optim.SGD(model.head.parameters())] if has_handle else []
+    if has_handle:
+        fused_optimizer(model)
+    if is_compiled:
+        model.compile(backend="aot_eager", fullgraph=True)
+    backward_alone(model, 1, *others)
+    with pytest.raises(RuntimeError, match=r"call `fused.step\(\)` after"):
+        backward_alone(model, 1, *others)
+    fused_optimizer(model).zero_grad()
+    backward_alone(model, 3, *others)
+
+
+def test_gradients_accumulate_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr("dispatch.torch.watches.MOST_PASSES", 20)
+    model = convert(Model(), optimizer=SGD(0.1))
+    fused = fused_optimizer(model)
+    backward_alone(model, 20)
+    fused.step()
+    backward_alone(model, 20)
+    with pytest.raises(RuntimeError, match="20 gradients and no step"):
+        backward_alone(model, 1)
+
+
+def test_a_loop_that_clears_its_gradients_and_never_steps_is_warned():
+    model = convert(Model(), optimizer=SGD(0.1))
+    with pytest.warns(UserWarning, match="cleared, but never taken"):
+        train(model, [torch.optim.SGD(model.head.parameters())], range(11))
+
+
+def test_reentrant_checkpoints_are_one_pass():
+    module, one = (
+        convert(nn.Embedding(ROWS, DIM), optimizer=SGD(1)),
+        torch.ones(1, requires_grad=True),
+    )
+    ids, before = torch.tensor([3]), module.weight.clone()
+    parts = [checkpoint(lambda x: x * module(ids), one, use_reentrant=True) for _ in range(2)]
+    sum(parts, module(ids)).sum().backward()
+    torch.optim.SGD(module.parameters()).step()
+    assert_close(module.weight[3], before[3] - 3)
+    assert_close(one.grad[0], 2 * before[3].sum())
+
+
+def test_threads_lose_no_count():
+    module = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=Adagrad(0.1))
+    fused, turn = fused_optimizer(module), threading.Lock()
+    fused.zero_grad()
+
+    def work(inputs):
+        for _ in range(30):
+            loss = module(*inputs).sum()
+            with turn:  # As in PyTorch, the threads share one `.grad`.
+                loss.backward()
+                fused.step()
+
+    threads = [threading.Thread(target=work, args=[bags(seed)]) for seed in range(3)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, threads))
+    assert module.optimizer.step == 90
+
+
+def test_a_table_that_was_frozen_at_convert_trains_once_it_is_not():
+    model = convert(Model().requires_grad_(False), optimizer=Adagrad(0.1))
+    fused, before = fused_optimizer(model), model.word.weight.clone()
+    train(model.requires_grad_(), [fused], [0])
+    assert model.word.optimizer.step == 1 and not torch.equal(model.word.weight, before)
+
+
+def test_a_fused_optimizer_outlives_a_new_dtype_but_not_a_new_rule():
+    model = convert(Model(), optimizer=Adagrad(0.1))
+    fused = fused_optimizer(model)
+    train(convert(model, dtype="bfloat16"), [fused], [0])
+    assert model.word.optimizer.step == 1
+    with pytest.raises(RuntimeError, match="converted again"):
+        train(convert(model, optimizer=SGD(1)), [fused], [0])
+
+
+def test_load_hooks_run():
+    fused, seen = fused_optimizer(convert(nn.Embedding(ROWS, DIM), optimizer=SGD(1))), []
+    fused.register_load_state_dict_pre_hook(lambda _, state: state["param_groups"][0].update(lr=3))
+    fused.register_load_state_dict_post_hook(lambda each: seen.append(each.param_groups[0]["lr"]))
+    fused.load_state_dict(fused.state_dict())
+    assert seen == [3]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+def test_a_distributed_checkpoint_with_a_frozen_table_resumes(tmp_path, dtype):
+    from torch.distributed import checkpoint as files
+    from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+    def start():
+        model = convert(Model(), dtype=dtype, optimizer=Adam(0.1))
+        model.bag.requires_grad_(False)
+        return model, fused_optimizer(model)
+
+    (model, fused), resumed = start(), start()
+    train(model, [fused], range(2))
+    files.save(dict(enumerate(get_state_dict(model, fused))), checkpoint_id=tmp_path, no_dist=True)
+    states = dict(enumerate(get_state_dict(*resumed)))
+    files.load(states, checkpoint_id=tmp_path, no_dist=True)
+    set_state_dict(*resumed, model_state_dict=states[0], optim_state_dict=states[1])
+    for each, optimizer in ((model, fused), resumed):
+        train(each, [optimizer], [2])
+    assert_same_bits(resumed[0].state_dict(), model.state_dict())

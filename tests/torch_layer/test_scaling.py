@@ -1,7 +1,7 @@
-"""Fused tables under a `GradScaler`."""
+"""A rule never applies a scaled or overflowed gradient. `test_loops.py` has the usual loop."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
+import functools
 
 import pytest
 import torch
@@ -26,67 +26,66 @@ from support.torch_models import (
 )
 
 
+def scaled_backward(model, scaler, factor=1):
+    scaler.scale(loss_of(model(*batch())) * factor).backward()
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+@pytest.mark.parametrize("order", ["all", "all, fused", "fused, all", "all, bare", "unscale both"])
 @pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.parametrize("factor", [1, torch.inf, torch.nan])
-def test_steps_and_scales_equal_those_of_pytorch(factor, is_compiled, device):
+def test_every_order_of_optimizers_gives_pytorchs_steps(order, is_fused, is_compiled, device):
     original = Model()
     model, scales = convert(copy.deepcopy(original), optimizer=SGD(0.1)), []
+    fused = fused_optimizer(model)
     if is_compiled:
         model.compile(fullgraph=True, backend="aot_eager")
     for each in (model, original):
         scaler = GradScaler(device, growth_interval=2)
-        optimizer = torch.optim.SGD(each.parameters(), 0.1)
-        for seed in range(5):
-            optimizer.zero_grad()
-            scaler.scale(loss_of(each(*batch(seed))) * (factor if seed == 2 else 1)).backward()
-            scaler.step(optimizer)
+        everything = torch.optim.SGD(each.parameters(), 0.1, fused=is_fused)
+        steps = {
+            "all": functools.partial(scaler.step, everything),
+            "fused": functools.partial(scaler.step, fused),
+            "bare": fused.step,
+        }
+        for factor in (1, torch.inf, 1, torch.nan, 1):
+            everything.zero_grad()
+            scaled_backward(each, scaler, factor)
+            names = order.split(", ") if each is model else ["all"]
+            if names == ["unscale both"]:
+                scaler.unscale_(everything), scaler.unscale_(fused)
+                names = ["fused", "all"]
+            for name in names:
+                steps[name]()
             scaler.update()
         scales.append(scaler.get_scale())
     assert_same_weights(model, original)
-    assert scales[0] == scales[1]
-    assert model.bag.optimizer.step == (5 if factor == 1 else 4)
+    assert scales[0] == scales[1] and model.bag.optimizer.step == 3
 
 
-@pytest.mark.parametrize("is_stepped", [False, True])
-def test_an_overflow_in_a_table_alone_lowers_the_scale(is_stepped, device):
+def test_an_overflow_in_a_table_alone_lowers_the_scale(device):
     module = convert(nn.EmbeddingBag(ROWS, DIM, dtype=torch.float16), optimizer=Adam(0.1))
     expected, scaler = copy.deepcopy(module), GradScaler(device, init_scale=2.0**17)
     for _ in range(3):
         assert_same_bits(module.state_dict(), expected.state_dict())
         scaler.scale(module(*bags()).float().sum()).backward()
-        if is_stepped:
-            scaler.step(fused_optimizer(module))
+        scaler.step(fused_optimizer(module))
         scaler.update()
     assert scaler.get_scale() == 2**15  # The first that float16 holds.
     expected(*bags()).sum().backward()
-    assert_same_bits(module.state_dict(), expected.state_dict())
+    fused_optimizer(expected).step()
+    assert_close(module.state_dict(), expected.state_dict())
 
 
-def test_a_later_pass_does_not_hide_an_overflow(device):
-    module, scaler = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1)), GradScaler(device, 8.0)
-    for factor in (torch.inf, 1):
-        scaler.scale(module(*bags()).sum() * factor).backward()
-    scaler.update()
-    assert (scaler.get_scale(), module.optimizer.step) == (4, 1)
-
-
-BACKWARDS = {
-    "a list": lambda scale, run: torch.autograd.backward(scale([run(0), run(1)])),
-    "an iterator": lambda scale, run: sum(scale(map(run, range(2)))).backward(),
-    "a reentrant checkpoint": lambda scale, run: scale(
-        checkpoint(lambda one: one * run(0), torch.ones((), requires_grad=True), use_reentrant=True)
-    ).backward(),
-}
-
-
-@pytest.mark.parametrize("backward", BACKWARDS.values(), ids=BACKWARDS)
-def test_every_way_to_a_scaled_pass(backward, device):
-    model = convert(Model(), optimizer=SGD(0.1))
+def test_tables_that_another_optimizer_unscaled_and_skipped_are_not_unscaled_again(device):
+    model, scaler = convert(Model(), optimizer=SGD(0.1)), GradScaler(device)
     expected = copy.deepcopy(model)
-    backward(GradScaler(device).scale, lambda seed: loss_of(model(*batch(seed))))
-    backward(lambda loss: loss, lambda seed: loss_of(expected(*batch(seed))))
-    assert_close(model.state_dict(), expected.state_dict())
-    assert model.bag.optimizer.step == 1
+    scaled_backward(model, scaler)
+    model.head.bias.grad.fill_(torch.inf)
+    optimizers = torch.optim.SGD(model.parameters()), fused_optimizer(model)
+    for optimizer in optimizers:
+        scaler.step(optimizer)
+    train(expected, [], [0])
+    assert_same_weights(model, expected)
 
 
 class OwnScale:
@@ -99,29 +98,35 @@ class DefinedEarly(OwnScale, GradScaler):
     pass
 
 
-def test_a_subclass_with_its_own_scale(device):
-    class CallsItsBase(GradScaler):
-        def scale(self, outputs):
-            return super().scale(outputs)
+BACKWARDS = {
+    "a loss": lambda scale, run: scale(run()).backward(),
+    "a gradient": lambda scale, run: run().backward(scale(torch.ones(()))),
+    "a list": lambda scale, run: torch.autograd.backward(scale([run()])),
+    "an iterator": lambda scale, run: sum(scale(iter([run()]))).backward(),
+    "a reentrant checkpoint": lambda scale, run: scale(
+        checkpoint(lambda one: one * run(), torch.ones((), requires_grad=True), use_reentrant=True)
+    ).backward(),
+}
 
+
+@pytest.mark.parametrize("name", [*BACKWARDS, "early subclass", "late subclass", "sharded"])
+def test_a_bare_step_after_a_scaled_pass_says_to_use_the_scaler(name, device):
     model = convert(Model(), optimizer=SGD(0.1))
-    expected = copy.deepcopy(model)
-    kinds = DefinedEarly, CallsItsBase, type("DefinedLate", (OwnScale, GradScaler), {})
-    for seed, kind in enumerate(kinds):
-        kind(device).scale(loss_of(model(*batch(seed)))).backward()
-    train(expected, [], range(3))
+    fused, expected = fused_optimizer(model), copy.deepcopy(model)
+    late = type("DefinedLate", (OwnScale, GradScaler), {})
+    kinds = {"early subclass": DefinedEarly, "late subclass": late, "sharded": ShardedGradScaler}
+    scaler = kinds.get(name, GradScaler)(device)
+    BACKWARDS.get(name, BACKWARDS["a loss"])(scaler.scale, lambda: loss_of(model(*batch())))
+    with pytest.raises(RuntimeError, match=r"scaler.step\(fused\)"):
+        fused.step()
+    assert_same_bits(model.state_dict(), expected.state_dict())
+    scaler.step(fused)
+    scaler.update()
+    train(expected, [], [0])
     assert_close(model.state_dict(), expected.state_dict())
 
 
-def test_a_scaler_across_ranks_is_refused(device):
-    module = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1))
-    expected = copy.deepcopy(module)
-    with pytest.raises(RuntimeError, match="under a ShardedGradScaler"):
-        ShardedGradScaler(device).scale(module(*bags()).sum()).backward()
-    assert_same_bits(module.state_dict(), expected.state_dict())
-
-
-def test_only_a_scaled_pass_is_unscaled(device):
+def test_only_a_scaled_pass_counts_as_scaled(device):
     model, scaler = convert(Model(), optimizer=SGD(0.1)), GradScaler(device)
     expected = copy.deepcopy(model)
     train(expected, [], range(2))
@@ -129,20 +134,10 @@ def test_only_a_scaled_pass_is_unscaled(device):
     failing.register_hook(lambda grad: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         scaler.scale(failing * model(*batch()).sum()).backward()
+    model.zero_grad()
     unused = scaler.scale(model(*batch()).sum())
     train(model, [], [0])
     GradScaler(device, enabled=False).scale(loss_of(model(*batch(1)))).backward()
+    fused_optimizer(model).step()
     assert unused.requires_grad
     assert_same_bits(model.state_dict(), expected.state_dict())
-
-
-def test_a_pass_that_may_be_inside_a_scaled_one_is_refused(device):
-    if device != "cpu":
-        pytest.skip("a GPU's backward passes share one thread")
-    module, leaf = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1)), torch.ones(())
-    with ThreadPoolExecutor() as pool, pytest.raises(RuntimeError, match="another thread"):
-        leaf.requires_grad_().register_hook(
-            lambda grad: pool.submit(train, module, [], [0], bags).result()
-        )
-        GradScaler(device).scale(leaf).backward()
-    assert module.optimizer.step == 0

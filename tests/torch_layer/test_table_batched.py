@@ -1,7 +1,6 @@
 """`TableBatchedEmbeddingBag`."""
 
 import copy
-import functools
 
 import numpy as np
 import pytest
@@ -102,6 +101,7 @@ def test_every_kind_of_table_survives_a_checkpoint_and_a_cast(dtypes):
     saved = through_a_file(module.state_dict())
     for tensor in module.state_dict().values():
         tensor.zero_()
+    assert not module(*bags()).any()
     module.load_state_dict(saved)
     assert_close(module(*bags()), torch.tensor(expected))
     assert_close(module.half()(*bags()), torch.tensor(expected).half())
@@ -167,13 +167,19 @@ def test_fused_steps_continue_those_of_the_op(mode):
     assert [each["lr"] for each in fused_optimizer(module).param_groups] == [0.1, 0.02]
 
 
-@pytest.mark.parametrize("mode", ["mean", "none"])
-def test_two_calls_take_one_step(mode):
-    make = functools.partial(make_module, mode=mode)
-    plain, fused = make(make_group(dims=(4, 4))), make(make_group(dims=(4, 4)), optimizer=SGD(0.5))
+@pytest.mark.parametrize("calls", [1, 2])
+@pytest.mark.parametrize("mode", ["mean", "none", "max", "pruned mean"])
+def test_a_rule_takes_one_step_on_the_gradient_of_all_calls(mode, calls):
+    remapping = np.where(np.arange(ROWS) % 3, np.arange(ROWS) // 2, -1)
+    options = {"index_remapping": [None, remapping]} if "pruned" in mode else {}
+    plain, fused = (
+        make_module(make_group(dims=(4, 4), **options), mode=mode.split()[-1], optimizer=rule)
+        for rule in (None, SGD(0.5))
+    )
     for module in (plain, fused):
-        (loss_of(module(*bags(1, 2))) + loss_of(module(*bags(2, 7)))).backward()
+        sum(loss_of(module(*bags(seed, 2 + 5 * seed))) for seed in range(calls)).backward()
     torch.optim.SGD(plain.parameters(), 0.5).step()
+    fused_optimizer(fused).step()
     assert_close(list(fused.parameters()), list(plain.parameters()))
     assert fused.optimizer.step == 1
 
@@ -191,8 +197,6 @@ def test_one_frozen_table_stays():
 def test_what_cannot_be_trained_is_refused():
     with pytest.raises(TypeError, match="table 1 is int8"):
         make_module(make_group(("float32", "int8")), optimizer=SGD(1))
-    with pytest.raises(ValueError, match='mode="max"'):
-        make_module(make_group(), mode="max", optimizer=SGD(1))
     with pytest.raises(ValueError, match="share memory"):
         make_module(make_group().tables[:1] * 2, optimizer=SGD(1))
 
@@ -202,3 +206,4 @@ def test_it_is_quantized_by_convert():
     expected = make_module(make_group(("int4", "int4")))(*bags())
     assert_close(convert(module, dtype="int4")(*bags()), expected, atol=1e-4, rtol=0)
     assert module.tables[0].weight.dtype == torch.float32
+    assert [table.dtype for table in module.group.tables] == ["int4", "int4"]

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import dispatch
 import support
 from dispatch.optim import Adagrad
-from dispatch.torch import TableBatchedEmbeddingBag, convert
+from dispatch.torch import TableBatchedEmbeddingBag, convert, fused_optimizer, restore
 from support.torch_models import (
     ROWS,
     assert_same_bits,
@@ -89,7 +89,9 @@ def test_float_results_gradients_and_state_dict(keys, is_weighted, shares_a_feat
 
 def test_half_tables_give_float32():
     original, features = collection(data_type=torchrec.DataType.FP16), jagged(KEYS["in order"])
-    assert_same_keyed(convert(original).half()(features), original(features), atol=1e-3, rtol=0)
+    assert_same_keyed(
+        convert(copy.deepcopy(original)).half()(features), original(features), atol=1e-3, rtol=0
+    )
 
 
 def test_features_with_batches_of_their_own():
@@ -113,12 +115,22 @@ def test_fused_steps_equal_those_of_pytorch(keys):
     original = collection(shares_a_feature=True)
     module = convert(copy.deepcopy(original), optimizer=Adagrad(**settings))
     optimizer = torch.optim.Adagrad(original.parameters(), **settings)
+    third = copy.deepcopy(original)
+    optimizers = (
+        optimizer,
+        fused_optimizer(module),
+        torch.optim.Adagrad(third.parameters(), **settings),
+    )
+    convert(third, optimizer=optimizers[2])
     for seed in range(4):
-        for each in (module, original):
+        for each, stepper in zip((original, module, third), optimizers, strict=True):
+            stepper.zero_grad()
             loss_of(each(jagged(keys, seed)).values()).backward()
-        optimizer.step()
-        optimizer.zero_grad()
+            if seed % 2:
+                nn.utils.clip_grad_norm_(each.parameters(), 1)
+            stepper.step()
     assert_same_weights(module, original)
+    assert_same_weights(third, original)
     assert set(gradients(module).values()) == {None}
 
 
@@ -127,10 +139,13 @@ def test_fused_steps_equal_those_of_pytorch(keys):
 @pytest.mark.parametrize("dtype", QUANTIZED)
 def test_quantized_collections(dtype, is_weighted, keys):
     original = quantized(collection(is_weighted, shares_a_feature=is_weighted), dtype)
-    module, features = convert(original), jagged(keys, is_weighted=is_weighted)
-    assert type(module) is not type(original)
+    features, kind = jagged(keys, is_weighted=is_weighted), type(original)
     with torch.no_grad():
-        assert_same_keyed(module(features), original(features))
+        expected = original(features)
+        assert convert(original) is original and type(original) is not kind
+        assert_same_keyed(original(features), expected)
+        assert type(restore(original)) is kind
+        assert_same_keyed(original(features), expected)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
@@ -148,11 +163,13 @@ def test_quantized_checkpoints_pass_both_ways_and_modules_are_copied(dtype):
 @pytest.mark.parametrize("dtype", ["int8", "int4"])
 def test_a_float_collection_is_quantized(dtype):
     original, features = collection(), jagged(KEYS["shuffled"])
-    module = convert(original, dtype=dtype)
+    module = convert(copy.deepcopy(original), dtype=dtype)
     for table in original.parameters():
         table.data = torch.from_numpy(dispatch.Table.from_array(table, dtype).to_array())
     assert_same_keyed(module(features), original(features))
     assert {tensor.dtype for tensor in module.state_dict().values()} == {torch.uint8}
+    assert type(restore(module)) is type(original) and vars(module).keys() == vars(original).keys()
+    assert_same_keyed(module(features), original(features))
 
 
 def test_collections_that_stay():
@@ -166,7 +183,7 @@ def test_collections_that_stay():
         "another of its tables": tied,
     }.items():
         with pytest.warns(UserWarning, match=reason):
-            assert convert(module, optimizer=Adagrad(0.1)) is module
+            assert not hasattr(convert(module, optimizer=Adagrad(0.1)), "layout")
 
 
 def test_a_missing_feature_is_named():
@@ -206,12 +223,12 @@ def test_compile_and_export():
     )
 
     original = Served(quantized(collection(), "int4"))
-    sizes = [{0: torch.export.Dim.DYNAMIC}] * 2
-    program = torch.export.export(Served(convert(original.tables)), first, dynamic_shapes=sizes)
+    expected, sizes = original(*second), [{0: torch.export.Dim.DYNAMIC}] * 2
+    program = torch.export.export(convert(original), first, dynamic_shapes=sizes)
     assert "fbgemm" not in program.graph_module.code
     torch.export.save(program, file := io.BytesIO())
     file.seek(0)
-    assert_close(torch.export.load(file).module()(*second), original(*second))
+    assert_close(torch.export.load(file).module()(*second), expected)
 
 
 def test_the_example(capsys, tmp_path):
@@ -225,3 +242,64 @@ def test_the_example(capsys, tmp_path):
     assert_close(curves[:, 1], curves[:, 0], atol=2e-3, rtol=0)
     served = float(re.search(r"served loss ([\d.]+)", printed)[1])
     assert served < curves[-1, 0] + 0.05 < curves[0, 0]
+
+
+@pytest.mark.parametrize("dim", [8, 24, 56, 120])
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")
+def test_checkpoints_of_our_layout_and_of_torchrecs_are_never_mistaken(dtype, dim):
+    def make():
+        config = torchrec.EmbeddingBagConfig(100, dim, "a", feature_names=["a"])
+        return torchrec.EmbeddingBagCollection([config])
+
+    features = jagged(["a"])
+    ours, theirs = convert(make(), dtype=dtype), quantized(make(), dtype)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        theirs.load_state_dict(ours.state_dict(), strict=False)
+    for source, targets in (
+        (ours, [convert(quantized(make(), dtype))]),
+        (theirs, [convert(make(), dtype=dtype), convert(make())]),
+        (quantized(make(), "int8"), [convert(quantized(make(), dtype))]),
+    ):
+        for target in targets:
+            target.load_state_dict(source.state_dict())
+            margin = 0.002 if dtype == "int8" else 0.03
+            assert_same_keyed(target(features), source(features), atol=margin, rtol=0)
+
+
+def test_an_unused_key_with_a_larger_batch_and_a_name_with_a_table():
+    config = torchrec.EmbeddingBagConfig(ROWS, 8, "table", feature_names=["f@x"])
+    original = torchrec.EmbeddingBagCollection([config])
+    module, keys = convert(copy.deepcopy(original)), ["unused", "f@x"]
+    for inverse in (None, (["unused", "f"], torch.tensor([[3, 2, 0], [1, 1, 0]]))):
+        features = torchrec.KeyedJaggedTensor(
+            keys,
+            random_ids(0, 12),
+            lengths=torch.full((6,), 2),
+            stride_per_key_per_rank=[[4], [2]],
+            inverse_indices=inverse,
+        )
+        assert_same_keyed(module(features), original(features))
+
+
+@pytest.mark.parametrize("dtype", [None, "int8"])
+def test_reset_parameters(dtype):
+    module, expected = convert(collection(), dtype=dtype), collection()
+    for each in (module, expected):
+        torch.manual_seed(1)
+        each.reset_parameters()
+    assert_close(list(module.parameters()), list(expected.parameters()), atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_torchrecs_own_tools_work_or_say_what_to_do():
+    from torchrec.fx import symbolic_trace
+    from torchrec.inference.modules import quantize_embeddings
+
+    module, features = convert(collection()), jagged(KEYS["shuffled"])
+    for traced in (symbolic_trace(module), torch.jit.script(module)):
+        assert_close(traced(features).values(), module(features).values())
+    with pytest.raises(RuntimeError, match="restore"):
+        quantize_embeddings(nn.Sequential(module), torch.qint8, inplace=True)
+    with pytest.raises(RuntimeError, match="restore"):
+        symbolic_trace(convert(quantized(collection(), "int8")))

@@ -11,9 +11,20 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dispatch
-from dispatch.optim import SGD, Adagrad
+import support
+from dispatch.optim import Adagrad
 from dispatch.torch import TableBatchedEmbeddingBag, convert, embedding_bag, fused_optimizer
-from support.torch_models import DIM, ROWS, Model, assert_same_pass, bags, batch, loss_of, train
+from support.torch_models import (
+    DIM,
+    ROWS,
+    Model,
+    assert_same_pass,
+    bags,
+    batch,
+    gradients,
+    loss_of,
+    train,
+)
 
 
 class Batched(nn.Module):
@@ -52,10 +63,11 @@ def test_opcheck():
         ).backward()
         loss_of(Batched()(*features(), weights)).backward()
     for op, args in recorder.calls:
-        if "backward" in op.name():  # These have no derivative of their own.
+        if "gradient" in op.name():  # These have no derivative of their own.
             args = torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, args)
         torch.library.opcheck(op, args)
-    assert len({op for op, _ in recorder.calls}) == 7
+        assert (torch.Tag.cudagraph_unsafe in op.tags) == ("gradient" in op.name())
+    assert len({op for op, _ in recorder.calls}) == 5
 
 
 @pytest.mark.parametrize(
@@ -99,60 +111,6 @@ def test_compiled_fused_training_follows_a_scheduler(make, make_batch, backend):
     assert {state["step"].item() for state in optimizer.state.values()} == {3}
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-@pytest.mark.parametrize("backend", [None, "eager", "aot_eager", "inductor"])
-def test_just_the_tables_that_would_get_a_grad_step(backend):
-    model, weights = Batched(optimizer=SGD(1)), torch.ones(24, requires_grad=True)
-    tables = list(model.parameters())
-    if backend:
-        model.compile(fullgraph=True, backend=backend)
-
-    def changed_by(differentiate):
-        before = copy.deepcopy(tables)
-        differentiate(model(*features(), weights).sum())
-        return [not torch.equal(*pair) for pair in zip(tables, before, strict=True)]
-
-    assert not any(changed_by(lambda loss: torch.autograd.grad(loss, weights)))
-    assert not any(changed_by(lambda loss: torch.autograd.grad(loss, tables, allow_unused=True)))
-    assert not any(changed_by(lambda loss: loss.backward(inputs=[weights])))
-    assert model.tables.optimizer.step == 0
-    assert changed_by(lambda loss: loss.backward(inputs=tables[:1])) == [True, False]
-    assert changed_by(lambda loss: loss.backward(inputs=tables[1:])) == [False, True]
-    assert changed_by(lambda loss: loss.backward()) == [True, True]
-    tables[0].requires_grad_(False)
-    assert changed_by(lambda loss: loss.backward()) == [False, True]
-    assert [table.grad for table in tables] == [None, None]
-
-
-@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
-def test_a_compiled_step_refuses_what_it_would_ignore():
-    module = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1))
-
-    def doubled(*inputs):
-        return torch.func.functional_call(module, {"weight": 2 * module.weight}, inputs)
-
-    with pytest.raises(RuntimeError, match="computed from other tensors"):
-        torch.compile(doubled, backend="aot_eager")(*bags()).sum().backward()
-    torch.compiler.reset()  # Or the frames that raised would run eagerly from now on.
-    module.compile(fullgraph=True, backend="aot_eager")
-    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
-        loss = module(*bags()).sum()
-    with pytest.raises(RuntimeError, match="copies of its tables"):
-        loss.backward()
-    with module.weight.register_hook(torch.zeros_like), pytest.raises(RuntimeError, match="hooks"):
-        module(*bags()).sum().backward()
-    assert module.optimizer.step == 0
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning:torch")
-def test_compiled_autograd_is_refused_since_it_would_drop_the_step():
-    module, inputs = convert(nn.EmbeddingBag(ROWS, DIM), optimizer=SGD(1)), bags()
-    with torch._dynamo.config.patch(compiled_autograd=True):
-        step = torch.compile(lambda: module(*inputs).sum().backward(), backend="aot_eager")
-        with pytest.raises(RuntimeError, match="under compiled autograd"):
-            step()
-
-
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("way", [{}, {"dtype": "int4"}, {"optimizer": Adagrad(0.1)}], ids=str)
 def test_an_exported_program_is_saved_and_serves_any_batch(way, strict):
@@ -183,3 +141,73 @@ def test_shapes_need_no_memory():
     model = convert(Model(), dtype="int8").half().to("meta")
     result = model.bag(*(tensor.to("meta") for tensor in bags()))
     assert (result.shape, result.dtype, result.is_meta) == ((4, DIM), torch.float16, True)
+
+
+class Tied(nn.Module):
+    """Reads its tables' weights, as language models do."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(ROWS, DIM), nn.Embedding(ROWS, DIM)
+        self.head = nn.Linear(DIM, ROWS)
+        self.head.weight = self.words.weight
+
+    def forward(self, ids):
+        hidden = self.words(ids) + self.places.weight[: ids.shape[1]] + self.places.weight[ids]
+        return self.head(hidden.to(self.words.weight.dtype)) + hidden @ self.words.weight.T
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize(("dtype", "backend"), [("int8", "inductor"), ("bfloat16", "aot_eager")])
+def test_code_that_reads_a_stored_weight_compiles_and_exports(dtype, backend):
+    eager, ids = convert(Tied(), dtype=dtype), batch()[2]
+    model = copy.deepcopy(eager)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    for result in (results := [compiled(ids), eager(ids)]):
+        loss_of(result).backward()
+    assert_close(*results)
+    assert_close(gradients(model), gradients(eager))
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    program = torch.export.export(eager, (ids,), dynamic_shapes=shapes)
+    assert_close(program.module()(ids[:3]), results[1][:3])
+
+
+def to_onnx(model, inputs):
+    runtime = support.optional_module("onnxruntime")
+    torch.onnx.export(model, inputs, file := io.BytesIO(), dynamo=False)
+    session = runtime.InferenceSession(file.getvalue())
+    names = [each.name for each in session.get_inputs()]
+
+    def run(*given):
+        arrays = dict(zip(names, (tensor.numpy() for tensor in given), strict=True))
+        return torch.from_numpy(session.run(None, arrays)[0])
+
+    return run
+
+
+def saved(module):
+    torch.jit.save(module, file := io.BytesIO())
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+OTHER_TRACERS = {
+    "script": lambda model, _: saved(torch.jit.script(model)),
+    "trace": lambda model, inputs: saved(torch.jit.trace(model, inputs)),
+    "fx": lambda model, _: torch.fx.symbolic_trace(model),
+    "onnx": to_onnx,
+}
+
+
+@pytest.mark.host
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", OTHER_TRACERS)
+@pytest.mark.parametrize("way", [{}, {"dtype": "int8"}, {"optimizer": Adagrad(0.1)}], ids=str)
+def test_other_tracers_work_or_say_to_restore(way, name):
+    with torch.device("cpu"):
+        model, trace = convert(Model(), **way), OTHER_TRACERS[name]
+        expected = model(*batch(1))
+        if ("dtype" in way and name != "fx") or ("optimizer" in way and name == "script"):
+            with pytest.raises(RuntimeError, match="dispatch.torch.restore"):
+                trace(model, batch())
+            dispatch.torch.restore(model)
+        assert_close(trace(model, batch())(*batch(1)), expected)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from ..arrays.tensors import untraced
 from ..ops.bags.table_batched_embedding_bag import SPEC, GroupOperands
@@ -15,45 +14,74 @@ from ..optim import Optimizer
 from ..runtime.spec import Arguments
 from ..tables.group import TableGroup, as_group
 from ..tables.table import Table
-from ._fused import FusedOptimizer
-from ._group_op import offsets_of, pool_features
-from ._layouts import Layout, group_over, owning_group, rows_of, tensor_over, weight_over
-from ._modules import TableModule
+from . import ops
+from .calls import KERNEL, OP, way_for
+from .derivatives import with_gradient
+from .fused import FusedOptimizer
+from .gradients import Call
+from .layouts import Layout, Rows, data_of, group_over, owning_group, parsed, rows_of
+from .memory import tensor_over
+from .modules import Holder, TableModule
+from .private import tree_leaves
+from .stored_weight import unwrapped, weight_over
 
 
 class GroupModule(TableModule):
-    """Each table is the `weight` of a module of its own, in the container `holders_name`."""
+    """Each table is the `weight` of a module of its own, in the container `holders_name`.
+
+    `layout` says how to read those weights, but for a stored one, which says so itself.
+    """
 
     holders_name: str
     feature_names: list[str] | None
     feature_count: int
+    layout: str
+    result_type: torch.dtype
 
-    def holders(self) -> list[nn.Module]:
+    def holders(self) -> list[Any]:
         return list(self._modules[self.holders_name]._modules.values())
 
-    def tensors(self) -> list[Tensor]:
+    def weights(self) -> list[Tensor]:
         # Reading each module's attribute would double the time of a small call.
         holders = self._modules[self.holders_name]._modules.values()
-        if next(iter(holders))._parameters:
-            return [holder._parameters["weight"] for holder in holders]
-        return [holder._buffers["weight"] for holder in holders]
+        weights = [(holder._parameters or holder._buffers).get("weight") for holder in holders]
+        is_found = all(weight is not None for weight in weights)
+        return weights if is_found else [holder.weight for holder in holders]
+
+    def tensors(self) -> list[Tensor]:
+        """In the order of `Layout`."""
+        return self.weights()
+
+    def plain_tables(self) -> tuple[Any, str]:
+        return unwrapped(self.tensors(), self.layout)
 
     def pooled(
-        self,
-        indices: Tensor,
-        offsets: Tensor,
-        weights: Tensor | None,
-        keys: list[str] | None = None,
+        self, ids: Tensor, offsets: Tensor, weights: Any, keys: list[str] | None = None
     ) -> Tensor:
         """`keys` names the features of the bags, if they may be others than ours."""
         order = [] if keys is None or keys == self.feature_names else self._positions_in(keys)
         count = self.feature_count if keys is None else len(keys)
-        call = indices, offsets, weights, count, order, self.layout
-        tables, optimizer = self.tensors(), self._modules.get("optimizer")
-        if optimizer is None or not torch.is_grad_enabled():
-            return pool_features(*call, self.result_type, tables)
-        pooled = pool_features(*call, self.result_type, [table.detach() for table in tables])
-        return optimizer.follow(pooled, tables, *call, None)
+        tables, layout, bags = self.tensors(), self.layout, (ids, offsets, weights, count, order)
+        if "optimizer" in self._modules:
+            self.check_rule()
+        way = way_for(tables[0], ids)
+        if way is OP:
+            op = ops.REORDERED_FEATURES if order and ids.is_cuda else ops.FEATURES
+            return op(*bags, layout, self.result_type, tables)
+        if way is not KERNEL:
+            raise NotImplementedError(
+                f"a {type(self).__name__} does not work under TorchScript, torch.fx, torch.func,"
+                " forward-mode derivatives or ONNX export, nor on other tensor subclasses"
+            )
+        plain, stored = unwrapped(tables, layout)
+        pooled = ops.table_batched_embedding_bag(*bags, stored, self.result_type, list(plain))
+        if torch.is_grad_enabled() and any(
+            t is not None and t.requires_grad for t in (weights, *tables)
+        ):
+            keeps_rows = self.keeps_rows and all(table.is_leaf for table in tables)
+            given = pooled, Call(layout, count, order), ids, offsets, keeps_rows
+            return with_gradient(given, weights, *tables)
+        return pooled
 
     def _positions_in(self, keys: list[str]) -> list[int]:
         if self.feature_names is None:
@@ -64,12 +92,24 @@ class GroupModule(TableModule):
                 raise ValueError(f"the bags lack the feature {name!r}")
         return [positions[name] for name in self.feature_names]
 
+    def describe_tables(self, describe: Callable[[Rows], Rows]) -> None:
+        layout = parsed(self.layout)
+        self.layout = layout._replace(tables=tuple(map(describe, layout.tables))).text()
+
+    def upgrade_released(self) -> None:
+        for holder, rows in zip(self.holders(), parsed(self.layout).tables, strict=True):
+            if type(holder) is nn.Module:
+                holder.__class__ = Holder
+            if rows.dtype and rows.layout != "split":
+                holder.wrap_released(rows, None)
+        self.describe_tables(_as_held)
+
 
 class TableBatchedEmbeddingBag(GroupModule):
     """`table_batched_embedding_bag` on a `TableGroup`, or on a list of tables.
 
     It shares the group's memory, but copies what is read-only. Float tables get sparse gradients,
-    or with `optimizer`, of which it keeps a copy, take a step in each backward pass.
+    unless `optimizer` is a rule to step them with, of which it keeps a copy.
     """
 
     __module__ = "dispatch.torch"
@@ -92,23 +132,32 @@ class TableBatchedEmbeddingBag(GroupModule):
         members = list(zip(group.tables, group.index_remapping, strict=True))
         self.tables = nn.ModuleList(_holder(*member) for member in members)
         rows = tuple(
-            rows_of(table)._replace(is_remapped=remapping is not None, has_sparse_gradient=True)
+            _as_held(rows_of(table))._replace(is_remapped=remapping is not None)
             for table, remapping in members
         )
         self.layout = Layout(rows, group.feature_table_map, modes, group.feature_names or ()).text()
         self.result_type = getattr(torch, group.format.sum_type.name)
-        if optimizer is not None:
-            self.optimizer = FusedOptimizer(optimizer, self.tensors(), self.layout)
+        self.set_rule(
+            None if optimizer is None else FusedOptimizer(optimizer, *self.plain_tables())
+        )
 
     @property
     def group(self) -> TableGroup:
         """The tables as they are now, over the module's memory."""
-        return owning_group(self.tensors(), self.layout)
+        return owning_group(*self.plain_tables())
 
     def tensors(self) -> list[Tensor]:
         extras = [tensor for holder in self.holders() for tensor in holder._buffers.values()]
         # Scales are held as their bits, so that `half()` leaves them alone.
-        return super().tensors() + [t.view(torch.float32) if t.dim() == 2 else t for t in extras]
+        return self.weights() + [t.view(torch.float32) if t.dim() == 2 else t for t in extras]
+
+    def set_rule(self, fused: FusedOptimizer | None) -> None:
+        super().set_rule(fused)
+        self.describe_tables(lambda rows: rows._replace(has_sparse_gradient=fused is None))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self.result_type = fn(torch.empty(0, dtype=self.result_type, device="cpu")).dtype
+        return super()._apply(fn, recurse)
 
     def forward(
         self,
@@ -124,7 +173,7 @@ class TableBatchedEmbeddingBag(GroupModule):
             if lengths is None:
                 return self.pooled(indices, offsets, weights)
             if offsets is None and lengths.shape[:-1] in ((), (self.feature_count,)):
-                return self.pooled(indices, offsets_of(lengths), weights)
+                return self.pooled(indices, ops.offsets_of(lengths), weights)
         if hasattr(indices, "weights_or_none") and edges is None and weights is None:
             if indices.variable_stride_per_key():
                 raise ValueError("the KeyedJaggedTensor's features differ in their batch size")
@@ -135,8 +184,11 @@ class TableBatchedEmbeddingBag(GroupModule):
     @untraced
     def _as_tensors(self, indices: Any, offsets: Any, lengths: Any, weights: Any) -> list[Any]:
         """Bags of any other form, as the op reads them."""
-        tables, options = self.tensors(), {"lengths": lengths, "per_sample_weights": weights}
-        arguments = Arguments(group_over(tables, self.layout), indices, offsets, **options)
+        (tables, layout), options = (
+            self.plain_tables(),
+            {"lengths": lengths, "per_sample_weights": weights},
+        )
+        arguments = Arguments(group_over(tables, layout), indices, offsets, **options)
         call, device = GroupOperands(*SPEC.examine(arguments)[1]), tables[0].device
         arrays = call.indices, call.offsets, call.weights
         bags = [None if array is None else tensor_over(array).to(device) for array in arrays]
@@ -150,14 +202,20 @@ class TableBatchedEmbeddingBag(GroupModule):
 def offsets_in(features: Any) -> Tensor:
     """A KeyedJaggedTensor's own way to work them out would tie an exported program to FBGEMM."""
     offsets = features.offsets_or_none()
-    return offsets_of(features.lengths()) if offsets is None else offsets
+    return ops.offsets_of(features.lengths()) if offsets is None else offsets
 
 
-def _holder(table: Table, remapping: Any) -> nn.Module:
-    holder, weight = nn.Module(), weight_over(table)
+def _as_held(rows: Rows) -> Rows:
+    """Only codes whose scales lie apart are held as they are, and not as a stored weight."""
+    return rows if rows.layout == "split" else rows.stored_as(Rows())
+
+
+def _holder(table: Table, remapping: Any) -> Holder:
+    holder, is_float = Holder(), not rows_of(table).dtype
+    is_wrapped = not is_float and table.scale_bias is None
+    weight = weight_over(table, torch.float32) if is_wrapped else data_of(table)
     lender = next((loan.tensor for loan in table.loans.get("data", ())), None)
     is_shared = isinstance(lender, nn.Parameter) and lender.shape == weight.shape
-    is_float = weight.is_floating_point()
     holder.weight = lender if is_shared and is_float else nn.Parameter(weight, is_float)
     if table.scale_bias is not None:
         holder.register_buffer("scale_bias", tensor_over(table.scale_bias).view(torch.int32))

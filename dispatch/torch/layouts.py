@@ -10,24 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C import _construct_storage_from_data_pointer
-from torch._C._dynamo.guards import TensorGuards
 
 from ..arrays.convert import FLOAT_NAMES
 from ..arrays.holders import Array
-from ..arrays.reading import as_array
 from ..arrays.shapes import ArrayShape
-from ..arrays.tensors import plain_tensor
 from ..runtime.calls import spec_of
 from ..tables.fixed import loans_on
 from ..tables.formats import QUANTIZED_BITS, row_format
 from ..tables.group import TableGroup
-from ..tables.storage import own_copy
 from ..tables.table import Table, packed_table, wrap
-from ._calls import type_name
+from .calls import type_name
+from .memory import owned, remembered, tensor_over, unowned
 
 TBE_BITS = {**QUANTIZED_BITS, "float16": 16, "float32": 32}
-MAX_CACHED_GROUPS = 1024
 
 
 class Rows(NamedTuple):
@@ -38,6 +33,9 @@ class Rows(NamedTuple):
     dim: int = 0
     is_remapped: bool = False
     has_sparse_gradient: bool = False
+
+    def stored_as(self, other: Rows) -> Rows:
+        return Rows(*other[:3], *self[3:])
 
 
 class Layout(NamedTuple):
@@ -59,6 +57,14 @@ class Layout(NamedTuple):
         """As the ops take it."""
         return self.modes[0] if self.modes.count(self.modes[0]) == len(self.modes) else self.modes
 
+    def extras(self, tensors: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """Each table's scales and remapping, or None for what it lacks."""
+        rest = iter(tensors[len(self.tables) :])
+        return [
+            (next(rest) if t.layout == "split" else None, next(rest) if t.is_remapped else None)
+            for t in self.tables
+        ]
+
 
 FLOATS = Layout((Rows(),)).text()
 
@@ -73,34 +79,14 @@ def rows_of(table: Table) -> Rows:
     return Rows() if table.dtype in FLOAT_NAMES else Rows(table.dtype, table.layout, table.dim)
 
 
-class _Known(NamedTuple):
-    group: TableGroup
-    forms: list[tuple[Any, ...]]
-    guards: TensorGuards
-
-
-_groups: dict[tuple[Any, ...], _Known] = {}
-
-
 def group_over(tensors: Sequence[Tensor], layout: str) -> TableGroup:
-    """The tables in these tensors. It keeps none alive, so it is only good while they stay put.
-
-    Making a group takes far longer than a small look-up, so groups are found by their addresses.
-    One is then used only while live tensors lie exactly there, whoever's memory that was before.
-    """
-    addresses = (layout, *map(Tensor.data_ptr, tensors))
-    known = _groups.get(addresses)
-    if known is not None and known.guards.check(*tensors):
-        return known.group
-    # The guards are several times as fast as this, but also fail for a change of autograd's mode.
-    forms = [(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors]
-    is_same = known is not None and known.forms == forms
-    group = known.group if known and is_same else _assembled(tensors, layout, _unowned)
-    if len(_groups) >= MAX_CACHED_GROUPS:
-        _groups.clear()
-    guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    _groups[addresses] = _Known(group, forms, guards)
+    """The tables in these tensors. It keeps none alive, so it is good only for this call."""
+    group: TableGroup = remembered(tensors, layout, unowned_group)
     return group
+
+
+def unowned_group(tensors: Sequence[Tensor], layout: str) -> TableGroup:
+    return _assembled(tensors, layout, unowned)
 
 
 def table_over(weight: Tensor, layout: str) -> Tensor | Table:
@@ -110,7 +96,7 @@ def table_over(weight: Tensor, layout: str) -> Tensor | Table:
 
 def owning_group(tensors: Sequence[Tensor], layout: str) -> TableGroup:
     """A group that is safe to keep: it holds the tensors, and notices when they move."""
-    group = _assembled(tensors, layout, lambda tensor: as_array(_stored(tensor), "a table"))
+    group = _assembled(tensors, layout, owned)
     loans = [loan for tensor in tensors for loan in loans_on(tensor, "a module's table")]
     tables = [table.borrow(data=loans) for table in group.tables]
     return TableGroup(tables, group.feature_table_map, group.index_remapping, group.feature_names)
@@ -125,29 +111,17 @@ def result_width(op: str, tensors: Sequence[Tensor], layout: str, **options: Any
     return spec_of(op).result_of(subject, ids, offsets, **options)[0][1]
 
 
-def tensor_over(array: Array) -> Tensor:
-    """A tensor that shares an array's memory, or has a copy of what it could not write."""
-    if not isinstance(array, np.ndarray):
-        tensor = torch.from_dlpack(array)
-        return tensor.clone() if array.is_read_only else tensor
-    if not (array.flags.behaved and array.dtype.isnative and min(array.strides) >= 0):
-        array = own_copy(array)
-    return torch.from_numpy(array)
-
-
-def weight_over(table: Table) -> Tensor:
+def data_of(table: Table) -> Tensor:
     tensor = tensor_over(table.data)
     return tensor.view(torch.bfloat16) if table.dtype == "bfloat16" else tensor
 
 
 def _assembled(tensors: Sequence[Tensor], text: str, view: Callable[[Tensor], Array]) -> TableGroup:
-    layout = parsed(text)
-    extras = map(view, tensors[len(layout.tables) :])
-    tables, remappings = [], []
-    for rows, tensor in zip(layout.tables, tensors, strict=False):
-        scales = [next(extras)] if rows.layout == "split" else []
-        tables.append(_table(rows, tensor, view, *scales))
-        remappings.append(next(extras) if rows.is_remapped else None)
+    layout, tables, remappings = parsed(text), [], []
+    for rows, tensor, extras in zip(layout.tables, tensors, layout.extras(tensors), strict=False):
+        scales, remapping = (None if extra is None else view(extra) for extra in extras)
+        tables.append(_table(rows, tensor, view, *([] if scales is None else [scales])))
+        remappings.append(remapping)
     return TableGroup(tables, layout.features, remappings, layout.names or None)
 
 
@@ -167,20 +141,6 @@ def _table(rows: Rows, tensor: Tensor, view: Callable[[Tensor], Array], *scales:
         raise TypeError(f"{row.dtype} rows in the {row.layout} layout cannot be held as {stored}")
     row.check(dim, "weight", data, *scales)
     return wrap(row, dim, data, *scales)
-
-
-def _stored(tensor: Tensor) -> Tensor:
-    tensor = plain_tensor(tensor, must_share=True)
-    return tensor.view(torch.uint16) if tensor.dtype is torch.bfloat16 else tensor
-
-
-def _unowned(given: Tensor) -> Array:
-    """By way of a tensor, so that calls on a GPU keep to PyTorch's stream and need not wait."""
-    tensor = _stored(given)
-    storage = tensor.untyped_storage()
-    memory = _construct_storage_from_data_pointer(storage.data_ptr(), tensor.device, len(storage))
-    place = tensor.storage_offset(), tensor.shape, tensor.stride()
-    return as_array(tensor.new_empty(0).set_(memory, *place), "weight")
 
 
 def _shape_only(tensor: Tensor) -> ArrayShape:

@@ -1,0 +1,121 @@
+"""Autograd for the look-ups: one backward, behind eager calls and behind the ops."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .calls import is_traced
+from .gradients import TABLE_GRADIENTS, WEIGHTS_GRADIENT, Call, for_tables, for_weights, one_table
+from .layouts import parsed
+from .ops import BAGS, FEATURES, REORDERED_FEATURES
+from .private import backward_context, quick_apply
+
+
+@functools.lru_cache(maxsize=1024)
+def _used_tables(layout: str) -> tuple[list[int], bool]:
+    """The positions of those that some feature uses, and whether their gradient reads them."""
+    return sorted(set(parsed(layout).features)), "max" in parsed(layout).modes
+
+
+def _remember(
+    ctx: Any, call: Call, ids: Tensor, offsets: Any, weights: Any, tables: Sequence[Tensor]
+) -> None:
+    """Most gradients need only a table's shape, so it may change meanwhile, as by `max_norm`."""
+    used, reads_tables = _used_tables(call.layout)
+    ctx.look_up = call, tables, [at for at in used if tables[at].requires_grad]
+    if not tables[0].is_cpu:
+        ctx.context = contextvars.copy_context()
+    if reads_tables or (weights is not None and weights.requires_grad):
+        ctx.save_for_backward(ids, offsets, weights, *tables)
+    else:
+        ctx.save_for_backward(ids, offsets, weights)
+
+
+def _gradients(ctx: Any, grad: Tensor, keeps_rows: bool, *saved: Any) -> tuple[Any, ...]:
+    """For the weights, and then for each tensor of the tables."""
+    (call, tables, wanted), (ids, offsets, weights, *values) = ctx.look_up, saved
+    tables, found, of_weights = values or tables, [], None
+    needs_weights = weights is not None and bool(values) and weights.requires_grad
+    # Only the ops pass offsets for single ids, and a mode has no need to see an eager backward.
+    if offsets is not None and is_traced(grad):
+        options = call._replace(order=list(call.order))
+        if wanted:
+            dtype = functools.reduce(torch.promote_types, (tables[at].dtype for at in wanted))
+            found = TABLE_GRADIENTS(grad, *saved[:3], list(tables), wanted, dtype, *options)
+        if needs_weights:
+            of_weights = WEIGHTS_GRADIENT(grad, ids, offsets, list(tables), *options)
+    else:
+        if wanted:
+            found = for_tables(call, grad, saved[:3], tables, wanted, keeps_rows=keeps_rows)
+        if needs_weights:
+            of_weights = for_weights(call, grad, ids, offsets, tables)
+    if len(found) < len(tables):
+        by_table = dict(zip(wanted, found, strict=True))
+        found = [by_table.get(at) for at in range(len(tables))]
+    return of_weights, *found
+
+
+# It refuses a second derivative only by the tensors that it sees as arguments.
+_gradients_once = once_differentiable(_gradients)
+
+
+def _backward(ctx: Any, grad: Tensor, keeps_rows: bool) -> Any:
+    if torch.is_grad_enabled():
+        return _gradients_once(ctx, grad, False, *ctx.saved_tensors)
+    # On a GPU this is autograd's thread, which would not see the caller's `dispatch.using`.
+    if not grad.is_cpu:
+        context = ctx.context if (callers := backward_context()) is None else callers
+        return context.copy().run(_gradients, ctx, grad, keeps_rows, *ctx.saved_tensors)
+    return _gradients(ctx, grad, keeps_rows, *ctx.saved_tensors)
+
+
+class LookUp(torch.autograd.Function):
+    """Gives a finished result its place in the graph. `given` hides the other tensors from it."""
+
+    @staticmethod
+    def forward(ctx: Any, given: tuple[Any, ...], weights: Any, *tables: Tensor) -> Tensor:
+        result, call, ids, offsets, ctx.keeps_rows = given
+        _remember(ctx, call, ids, offsets, weights, tables)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_backward(ctx, grad, ctx.keeps_rows)
+
+
+with_gradient = quick_apply(LookUp)
+
+
+def _remember_bags(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    weight, ids, offsets, weights, layout, mode, is_closed, padding_idx, _, *others = inputs
+    call = one_table(layout, mode, is_closed, padding_idx, *others)
+    _remember(ctx, call, ids, offsets, weights, [weight])
+
+
+def _bags_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    of_weights, of_table = _backward(ctx, grad, False)
+    return of_table, None, None, of_weights, *[None] * 7
+
+
+def _remember_features(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ids, offsets, weights, keys, order, layout, _, tables = inputs
+    _remember(ctx, Call(layout, keys, order), ids, offsets, weights, tables)
+
+
+def _features_backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    of_weights, *of_tables = _backward(ctx, grad, False)
+    # To PyTorch, an empty list is one of tensors.
+    of_order: Any = None if ctx.look_up[0].order else []
+    return None, None, of_weights, None, of_order, None, None, of_tables
+
+
+BAGS.register_autograd(_bags_backward, setup_context=_remember_bags)
+FEATURES.register_autograd(_features_backward, setup_context=_remember_features)
+REORDERED_FEATURES.register_autograd(_features_backward, setup_context=_remember_features)

@@ -1,0 +1,185 @@
+"""`embedding_bag` and `embedding`, with PyTorch's arguments and its kinds of error for them."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from . import ops
+from .calls import KERNEL, PYTORCH, needs_restoring, way_for
+from .derivatives import with_gradient
+from .gradients import one_table
+from .layouts import FLOATS
+from .private import is_jit_tracing
+from .stored_weight import StoredWeight
+
+MODES = ("sum", "mean", "max")
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.embedding_bag`."""
+    options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
+    bags = per_sample_weights, include_last_offset, padding_idx
+    return pooled_rows(input, weight, offsets, *options, *bags, False)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.embedding`."""
+    options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+    return single_rows(input, weight, *options, False)
+
+
+def pooled_rows(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None,
+    max_norm: float | None,
+    norm_type: float,
+    by_frequency: bool,
+    mode: str,
+    sparse: bool,
+    weights: Tensor | None,
+    is_closed: bool,
+    padding_idx: int | None,
+    keeps_rows: bool,
+) -> Tensor:
+    """`embedding_bag`. With `keeps_rows`, a dense gradient is held as rows."""
+    way = way_for(weight, input)
+    if way is PYTORCH:
+        _check_traceable(weight)
+        options = max_norm, norm_type, by_frequency, mode, sparse, weights, is_closed, padding_idx
+        return F.embedding_bag(input, weight, offsets, *options)
+    if weight.dim() != 2:
+        raise ValueError(f"weight has to be a 2D Tensor, but its shape is {list(weight.shape)}")
+    if weights is not None and weights.shape != input.shape:
+        raise ValueError(
+            f"per_sample_weights has shape {list(weights.shape)}, but input has {list(input.shape)}"
+        )
+    if offsets is None or input.dim() != 1:
+        input, offsets, weights = _flattened(input, offsets, weights)
+        is_closed, way = True, way if way is KERNEL else way_for(weight, input)
+    if mode != "sum":
+        _check_mode(mode, weights is not None, by_frequency, sparse)
+    if max_norm is not None:
+        _rescale(weight, input, max_norm, norm_type)
+    rest = mode, is_closed, padding_idx, weight.dtype, by_frequency, sparse
+    if way is not KERNEL:
+        return ops.BAGS(weight, input, offsets, weights, FLOATS, *rest)
+    table, layout = weight, FLOATS
+    if type(weight) is StoredWeight:
+        table, layout = weight.stored, weight.stored_layout
+    pooled = ops.embedding_bag(table, input, offsets, weights, layout, *rest)
+    if torch.is_grad_enabled() and (
+        weight.requires_grad or (weights is not None and weights.requires_grad)
+    ):
+        call = one_table(FLOATS, mode, is_closed, padding_idx, by_frequency, sparse)
+        given = pooled, call, input, offsets, keeps_rows and weight.is_leaf
+        return with_gradient(given, weights, weight)
+    return pooled
+
+
+def single_rows(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None,
+    max_norm: float | None,
+    norm_type: float,
+    by_frequency: bool,
+    sparse: bool,
+    keeps_rows: bool,
+) -> Tensor:
+    """`embedding`. With `keeps_rows`, a dense gradient is held as rows."""
+    way = way_for(weight, input)
+    if way is PYTORCH:
+        _check_traceable(weight)
+        return F.embedding(input, weight, padding_idx, max_norm, norm_type, by_frequency, sparse)
+    if way is not KERNEL and input.is_nested:
+        options = padding_idx, max_norm, norm_type, by_frequency, sparse, keeps_rows
+        rows = single_rows(input.values(), weight, *options)
+        return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
+    if weight.dim() != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but its shape is {list(weight.shape)}")
+    if padding_idx is not None and not -weight.shape[0] <= padding_idx < weight.shape[0]:
+        raise AssertionError(f"Padding_idx must be within num_embeddings, not {padding_idx}")
+    is_flat = input.dim() == 1
+    ids = (input if is_flat else input.flatten()).contiguous()
+    if max_norm is not None:
+        _rescale(weight, ids, max_norm, norm_type)
+    if way is not KERNEL:
+        offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
+        rest = "none", True, padding_idx, weight.dtype, by_frequency, sparse
+        rows = ops.BAGS(weight, ids, offsets, None, FLOATS, *rest)
+    else:
+        if type(weight) is StoredWeight:
+            rows = ops.rows_at(weight.stored, weight.stored_layout, ids, weight.dtype)
+        else:
+            rows = ops.rows_at(weight, FLOATS, ids, weight.dtype)
+        if torch.is_grad_enabled() and weight.requires_grad:
+            call = one_table(FLOATS, "none", True, padding_idx, by_frequency, sparse)
+            rows = with_gradient(
+                (rows, call, ids, None, keeps_rows and weight.is_leaf), None, weight
+            )
+    return rows if is_flat else rows.view(*input.shape, rows.shape[1])
+
+
+def _check_traceable(weight: Tensor) -> None:
+    if type(weight) is StoredWeight and is_jit_tracing():
+        raise needs_restoring("TorchScript cannot hold a stored table")
+
+
+def _rescale(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:
+    is_half = type(weight) is StoredWeight and not weight.rows.dtype
+    table = weight.stored if is_half else weight.detach()
+    torch.embedding_renorm_(table, ids.contiguous(), max_norm, norm_type)
+
+
+def _flattened(
+    input: Tensor, offsets: Tensor | None, weights: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """2-D or nested bags as flat ones, with a last offset."""
+    if input.dim() == 1:
+        raise ValueError("offsets has to be a 1D Tensor but got None")
+    if input.dim() != 2:
+        raise ValueError(f"input has to be 1D or 2D Tensor, but its shape is {list(input.shape)}")
+    if input.is_nested:
+        input = input.contiguous()  # There may be gaps between its bags.
+        flat_weights = None if weights is None else weights.contiguous().values()
+        return input.values(), input.offsets(), flat_weights
+    if offsets is not None:
+        raise ValueError("if input is 2D, then offsets has to be None")
+    offsets = torch.arange(input.shape[0] + 1, device=input.device).mul_(input.shape[1])
+    return input.reshape(-1), offsets, None if weights is None else weights.reshape(-1)
+
+
+def _check_mode(mode: str, is_weighted: bool, scale_grad_by_freq: bool, sparse: bool) -> None:
+    if mode not in MODES:
+        raise ValueError(f"mode has to be one of sum, mean or max, not {mode!r}")
+    if mode == "max" and scale_grad_by_freq:
+        raise ValueError("max mode does not support scaling the gradient by the frequency")
+    if mode == "max" and sparse:
+        raise ValueError("max mode does not support sparse weights")
+    if is_weighted:
+        raise NotImplementedError(
+            f"per_sample_weights is only supported for mode='sum' (got mode={mode!r})"
+        )

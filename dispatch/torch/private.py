@@ -1,0 +1,172 @@
+"""Every private name of PyTorch that this layer uses. `test_private.py` says when one has gone.
+
+The underscored methods and dicts that a subclass of `nn.Module` is meant to use are not here.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as is_in_functorch
+from torch._C import _current_graph_task_id as backward_pass
+from torch._C import _disabled_torch_function_impl as no_torch_function
+from torch._C import _is_tracing as is_jit_tracing
+from torch._C import _len_torch_dispatch_stack as active_modes
+from torch._C._dynamo.guards import TensorGuards
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = [
+    "active_modes",
+    "backward_pass",
+    "is_in_functorch",
+    "is_jit_tracing",
+    "no_torch_function",
+    "tree_leaves",
+    "tree_map_only",
+]
+
+aten = torch.ops.aten
+TRACERS_TENSORS = (FakeTensor, FunctionalTensor)
+BAGS_WITHOUT_GRADIENT = aten._embedding_bag_forward_only.default
+COPY_TO = aten._to_copy.default
+UNSCALE = aten._amp_foreach_non_finite_check_and_unscale_.default
+new_wrapper = Tensor._make_wrapper_subclass
+sparse_ids, sparse_values = Tensor._indices, Tensor._values
+add_to_each = torch._foreach_add_
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def is_in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def quick_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the Python that only functorch needs."""
+    return super(torch.autograd.Function, function).apply
+
+
+def backward_context() -> contextvars.Context | None:
+    """That of the thread which called `backward`, for one of autograd's own. 2.11 keeps none."""
+    return torch._C._get_obj_in_tls("context") if torch._C._is_key_in_tls("context") else None
+
+
+def keep_during_backward(value: object) -> None:
+    """The running pass holds it, and lets go when it ends or fails."""
+    torch.autograd.Variable._execution_engine.queue_callback(lambda: value)
+
+
+def form_check(tensors: Iterable[Tensor]) -> Callable[..., bool]:
+    """Whether other tensors have these forms. It also fails for a change of autograd's mode."""
+    guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guards.check  # type: ignore[no-any-return]
+
+
+def storage_at(address: int, device: torch.device, size: int) -> Any:
+    """It does not own the memory."""
+    return torch._C._construct_storage_from_data_pointer(address, device, size)
+
+
+def sparse_rows(rows: Tensor, values: Tensor, shape: Any, is_coalesced: bool) -> Tensor:
+    return aten._sparse_coo_tensor_with_dims_and_tensors.default(
+        *(1, 1, shape, rows[None], values),
+        dtype=values.dtype,
+        layout=torch.sparse_coo,
+        device=values.device,
+        is_coalesced=is_coalesced,
+    )
+
+
+def identity_of(tensor: Tensor) -> int:
+    """Unlike `id`, it changes when two tensors are swapped."""
+    return int(tensor._cdata)
+
+
+def become(tensor: Tensor, other: Tensor) -> None:
+    """Make `tensor` what `other` was, for all who hold it. It keeps its hooks and attributes.
+
+    `torch.utils.swap_tensors` refuses one that a live graph or a compiled function has seen.
+    """
+    is_parameter, grad = isinstance(tensor, torch.nn.Parameter), tensor.grad
+    tensor.__class__ = torch.nn.Parameter if is_parameter and type(other) is Tensor else type(other)
+    vars(tensor).update(vars(other))
+    torch._C._swap_tensor_impl(tensor, other)
+    vars(tensor).pop("_is_param", None)
+    if is_parameter:
+        mark_as_parameter(tensor)
+    if tensor.requires_grad:
+        tensor.grad = None if grad is None else grad.to(tensor.device, tensor.dtype)
+        # Assigning them is what ties them to autograd.
+        tensor._backward_hooks = tensor._backward_hooks
+        tensor._post_accumulate_grad_hooks = tensor._post_accumulate_grad_hooks
+
+
+def mark_as_parameter(tensor: Tensor) -> None:
+    if not issubclass(type(tensor), torch.nn.Parameter):
+        tensor._is_param = True
+
+
+def steps_in_backward(parameter: Tensor) -> bool:
+    """Whether `apply_optimizer_in_backward` has claimed it."""
+    return hasattr(parameter, "_optimizer_classes")
+
+
+def refuse_as_data(kinds: tuple[type, ...]) -> None:
+    """Make `plain.data = wrapper` an error. PyTorch would leave `plain` with a null pointer."""
+
+    def is_compatible(tensor: Tensor, source: Tensor) -> bool:
+        if isinstance(source, kinds) and not isinstance(tensor, kinds):
+            return False
+        with torch._C._DisableTorchDispatch():
+            return bool(torch._has_compatible_shallow_copy_type(tensor, source))
+
+    # Only calls on tensor subclasses have this key.
+    _library.impl("_has_compatible_shallow_copy_type", is_compatible, "PythonTLSSnapshot")
+
+
+def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[Any]:
+    for position, argument in enumerate(op._schema.arguments):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            given = args[position] if position < len(args) else kwargs.get(argument.name)
+            yield from given if isinstance(given, list | tuple) else [given]
+
+
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]
+
+
+def is_mutable(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def run_first(optimizer: Any, post_hook: Any) -> None:
+    optimizer._optimizer_step_post_hooks.move_to_end(post_hook.id, last=False)
+
+
+def load_hooks(optimizer: Any) -> tuple[list[Any], list[Any]]:
+    """Those for before and after `load_state_dict`."""
+    return (
+        list(optimizer._optimizer_load_state_dict_pre_hooks.values()),
+        list(optimizer._optimizer_load_state_dict_post_hooks.values()),
+    )
+
+
+def scalers_round(scaler: Any) -> object:
+    """An object that `update` replaces."""
+    return scaler._per_optimizer_states
+
+
+def quantizers_types() -> Any:
+    """The types that `torch.ao.quantization` is looking for, if it is what calls us."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "_propagate_qconfig_helper":
+        frame = frame.f_back
+    return () if frame is None else [k for k, v in frame.f_locals["qconfig_dict"].items() if v]

@@ -1,0 +1,85 @@
+"""Watching a rule's gradients arrive: are they scaled, and does anything take them?"""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from typing import Any
+
+from torch import Tensor
+
+from .private import backward_pass, identity_of
+from .row_gradient import has_rows
+from .scaling import is_scaling
+
+MOST_PASSES = 1000
+PASSES_BEFORE_WARNING = 10
+UPGRADE = (
+    "Tables step when an optimizer steps, and not during backward: make"
+    " `fused = dispatch.torch.fused_optimizer(model)`, and call `fused.step()` after `backward`."
+    " If the loop means to leave gradients untaken, call `fused.zero_grad()` once"
+)
+
+
+class Watch:
+    """The gradient hook of one table. `scaling` is None, "scaled" or "unscaled"."""
+
+    optimizer_steps = 0  # Of all optimizers.
+
+    def __init__(self, position: int) -> None:
+        self.position, self.passes, self.steps_seen, self.last_pass = position, 0, 0, -1
+        self.outer_pass = -1
+        self.scaling: str | None = None
+        self._hooked: tuple[int, bool] | None = None
+        self._handle: Any = None
+
+    def follow(self, module: Any, weight: Tensor) -> None:
+        """Called by each look-up, since the weight may have been replaced or unfrozen."""
+        self._module = weakref.ref(module)
+        # A reentrant checkpoint's look-up and pass are both part of the pass that is running now.
+        self.outer_pass = backward_pass()
+        if self._hooked != (hooked := (identity_of(weight), weight.requires_grad)):
+            self.stop()
+            self._hooked = hooked
+            self._handle = weight.register_hook(self._arrive) if weight.requires_grad else None
+
+    def stop(self) -> None:
+        if self._handle is not None:
+            self._handle.remove()
+
+    def taken(self) -> None:
+        self.passes, self.scaling = 0, None
+
+    def _arrive(self, grad: Tensor) -> None:
+        if (module := self._module()) is None:
+            return
+        earlier = module.weights()[self.position].grad
+        if is_scaling():
+            self.scaling = "scaled"
+        elif earlier is None:
+            self.scaling = None
+        this_pass = self.outer_pass if self.outer_pass >= 0 else backward_pass()
+        self.outer_pass = -1
+        if this_pass != self.last_pass:
+            if self.passes and not module.optimizer.is_trusted:
+                self._check_taken(module.optimizer, earlier)
+            self.passes += 1
+            self.last_pass, self.steps_seen = this_pass, Watch.optimizer_steps
+
+    def _check_taken(self, fused: Any, earlier: Tensor | None) -> None:
+        """A loop that relies on `backward` alone would otherwise train nothing, silently."""
+        is_unknown = not fused.has_handle and not fused.step
+        if self.passes >= MOST_PASSES:
+            raise RuntimeError(f"a table has had {self.passes:,} gradients and no step. {UPGRADE}")
+        if (is_unknown or self.steps_seen != Watch.optimizer_steps) and _has_values(earlier):
+            raise RuntimeError(f"no step has taken a table's last gradient. {UPGRADE}")
+        if self.passes == PASSES_BEFORE_WARNING and not fused.step and earlier is None:
+            warnings.warn(
+                f"a table's gradients are cleared, but never taken. {UPGRADE}", stacklevel=1
+            )
+
+
+def _has_values(grad: Any) -> bool:
+    if grad is None or has_rows(grad):
+        return grad is not None and bool(grad.contents.parts)
+    return bool((grad.coalesce().values() if grad.is_sparse else grad).any())
