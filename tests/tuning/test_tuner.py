@@ -296,7 +296,13 @@ def test_a_large_table_is_read_all_over(rng):
     assert all(batch[2] is trial.operands[2] for batch in batches)
 
 
-@pytest.mark.parametrize("rule", [dispatch.optim.SGD, dispatch.optim.Adagrad, dispatch.optim.Adam])
+def adam_on_every_row(lr):
+    return dispatch.optim.Adam(lr, lazy=False)
+
+
+@pytest.mark.parametrize(
+    "rule", [dispatch.optim.SGD, dispatch.optim.Adagrad, dispatch.optim.Adam, adam_on_every_row]
+)
 def test_an_update_is_raced_on_copies(rng, rule):
     table, optimizer = rng.standard_normal((300, 16), np.float32), rule(0.1)
     call = (table, rng.integers(0, 300, 900), np.arange(0, 901, 9), rng.standard_normal((100, 16)))
