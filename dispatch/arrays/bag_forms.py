@@ -129,7 +129,8 @@ def as_ids(value: Any, name: str, target: Target, offsets: Array = None) -> Arra
         ids = as_indices(value, name, target.device, keep_uint64=target.wraps)
     except (TypeError, ValueError) as error:
         _check_flat(value, name, offsets)
-        if isinstance(error, ValueError) and not hasattr(type(value), "columns"):  # Not a frame.
+        is_frame = is_bag_form(value) and hasattr(type(value), "columns")
+        if isinstance(error, ValueError) and not is_frame:
             raise
         _check_no_nan(value, name, offsets)
         if isinstance(value, list) or (type(value) is np.ndarray and not value.dtype.hasobject):

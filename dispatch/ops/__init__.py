@@ -8,12 +8,12 @@ from .bags.embedding_bag import embedding_bag as embedding_bag
 from .bags.table_batched_embedding_bag import (
     table_batched_embedding_bag as table_batched_embedding_bag,
 )
-from .layout.block_bucketize import block_bucketize as block_bucketize
-from .layout.dense_to_jagged import dense_to_jagged as dense_to_jagged
-from .layout.jagged_to_padded_dense import jagged_to_padded_dense as jagged_to_padded_dense
-from .layout.lengths_to_offsets import lengths_to_offsets as lengths_to_offsets
-from .layout.permute_pooled_embeddings import permute_pooled_embeddings as permute_pooled_embeddings
-from .layout.permute_sparse_features import permute_sparse_features as permute_sparse_features
+from .jagged.block_bucketize import block_bucketize as block_bucketize
+from .jagged.dense_to_jagged import dense_to_jagged as dense_to_jagged
+from .jagged.jagged_to_padded_dense import jagged_to_padded_dense as jagged_to_padded_dense
+from .jagged.lengths_to_offsets import lengths_to_offsets as lengths_to_offsets
+from .jagged.permute_pooled_embeddings import permute_pooled_embeddings as permute_pooled_embeddings
+from .jagged.permute_sparse_features import permute_sparse_features as permute_sparse_features
 from .products.gemm import gemm as gemm
 from .products.gemm_int8 import gemm_int8 as gemm_int8
 from .products.linear import linear as linear

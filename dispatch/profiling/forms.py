@@ -19,7 +19,7 @@ from ..runtime.fingerprints import plain_text
 from ..runtime.options import is_option
 from ..tables.group import TableGroup
 from ..tables.table import Table
-from ..workloads.call_schema import layout_of
+from ..workloads.call_schema import memory_order
 
 # (dtype, shape, strides) for an array, (shape, layout) in words for other data, or (option,).
 Form = tuple[Any, ...]
@@ -52,8 +52,8 @@ def in_words(form: Form) -> tuple[str, str]:
         return form
     dtype, shape, strides = form
     if not isinstance(dtype, np.dtype):
-        return f"{str(dtype).removeprefix('torch.')}{list(shape)}", layout_of(shape, strides, 1)
-    layout = "row-major" if strides is None else layout_of(shape, strides, dtype.itemsize)
+        return f"{str(dtype).removeprefix('torch.')}{list(shape)}", memory_order(shape, strides, 1)
+    layout = "row-major" if strides is None else memory_order(shape, strides, dtype.itemsize)
     return f"{dtype.name}{list(shape)}", layout if dtype.isnative else f"{layout} byte-swapped"
 
 

@@ -79,7 +79,7 @@ class Kernel:
         `Table.set_rows`. Replace it only with a faster equal.
     out: the outputs that the bound function fills when given `out=`: aligned C-contiguous ones,
         or also 2-D ones with contiguous rows. Any other gets a copy of the result.
-    repeatable: whether the result has the same bits on every run, thread count and layout.
+    repeatable: whether the result has the same bits on every run, thread count and arrangement.
     configs_agree: whether it also has the same bits in every configuration.
     """
 

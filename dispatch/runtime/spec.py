@@ -109,7 +109,7 @@ class OpSpec:
     reference: `(signature, *operands)`, in NumPy. If it has an `out` parameter, it is given
         outputs whose rows are contiguous.
     reference_cost: `(signature, threads)` to estimated microseconds.
-    reference_repeatable: whether the reference gives the same bits for every layout.
+    reference_repeatable: whether the reference gives the same bits wherever its arrays lie.
     result: `(signature, *operands)` to `(shape, dtype)`, from no array's values. With it the op
         accepts `out=`, which the dispatcher checks, and has `result_of`.
     diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the

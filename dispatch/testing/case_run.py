@@ -1,4 +1,4 @@
-"""One case on one backend, in every layout, on several threads and in several configurations."""
+"""One case on one backend: in every arrangement, on several threads and configurations."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ from ..runtime.policy import current_settings, using
 from ..runtime.routes import bind
 from ..runtime.selection import Offer, gather, resolve
 from ..runtime.spec import Arguments, Case, Expected, OpSpec
-from . import layouts
+from . import arrangements
 from .compare import Mismatch, compare, compare_bits, compare_with_literal, expected_result
 
 CONFIGS_PER_CASE = 3
 MAX_SNAPSHOT_BYTES = 1 << 28
 THREADS = 3
-LAYOUTS = {
-    "before a guard page": layouts.before_a_guard_page,
-    "misaligned": layouts.misaligned,
-    "strided": layouts.strided,
-    "scattered": layouts.scattered,
+ARRANGEMENTS = {
+    "before a guard page": arrangements.before_a_guard_page,
+    "misaligned": arrangements.misaligned,
+    "strided": arrangements.strided,
+    "scattered": arrangements.scattered,
 }
 
 
@@ -55,9 +55,9 @@ class CaseRun:
             if self._is_valid(self._fresh()):
                 self._try_configs(1)
             return
-        for name, layout in LAYOUTS.items():
-            arguments = self._placed(layouts.relaid(self._case.arguments, layout))
-            self._attempt(name, arguments, may_decline=layout is layouts.scattered)
+        for name, arrangement in ARRANGEMENTS.items():
+            arguments = self._placed(arrangements.arranged(self._case.arguments, arrangement))
+            self._attempt(name, arguments, may_decline=arrangement is arrangements.scattered)
         if not self._is_valid(self._fresh()):
             return
         with using(threads=THREADS):
@@ -70,13 +70,13 @@ class CaseRun:
 
     def _try_on_device(self) -> None:
         self._attempt("first array on the device", self._first_on_device(self._copy()))
-        moved = layouts.relaid(self._case.arguments, lambda a: to_device(a, self._backend))
+        moved = arrangements.arranged(self._case.arguments, lambda a: to_device(a, self._backend))
         # Conversions that the host does for free are refused on a device.
         if self._is_valid(moved):
             self._attempt("all on the device", moved)
             if self._spec.result and self._case.raises is None:
                 signature, operands = self._spec.examine(moved)
-                out = layouts.poisoned(*self._spec.result(signature, *operands))
+                out = arrangements.poisoned(*self._spec.result(signature, *operands))
                 self._attempt("out on the device", moved, out=to_device(out, signature.device))
 
     def _try_configs(self, count: int) -> None:
@@ -92,11 +92,11 @@ class CaseRun:
     def _try_outputs(self) -> None:
         assert self._spec.result is not None
         signature, operands = self._spec.examine(self._case.arguments)
-        blank = layouts.poisoned(*self._spec.result(signature, *operands))
+        blank = arrangements.poisoned(*self._spec.result(signature, *operands))
         for name in ("before a guard page", "strided"):
-            out = LAYOUTS[name](blank)
+            out = ARRANGEMENTS[name](blank)
             self._attempt(f"out {name}", self._case.arguments, out=out)
-            if blank.ndim and not layouts.is_poison_outside(out):
+            if blank.ndim and not arrangements.is_poison_outside(out):
                 raise Mismatch("the kernel wrote outside `out`")
 
     def _attempt(
@@ -217,7 +217,7 @@ class CaseRun:
         return True
 
     def _copy(self) -> Arguments:
-        return layouts.relaid(self._case.arguments, np.ndarray.copy)
+        return arrangements.arranged(self._case.arguments, np.ndarray.copy)
 
     def _fresh(self) -> Arguments:
         """The case's arguments, safe to run again."""

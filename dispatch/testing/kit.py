@@ -53,7 +53,7 @@ def check(
 
     `full` adds many widths and large inputs. `strict` fails a backend that declines any case but
     an optional one. `brief`, for slow simulators, leaves out large cases and the reruns in other
-    layouts. A kernel that reads past an array crashes the process, by design; the
+    arrangements. A kernel that reads past an array crashes the process, by design; the
     `dispatch check` command runs this in a child and names the case.
     """
     reports = []

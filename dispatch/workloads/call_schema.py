@@ -27,7 +27,7 @@ OFFSETS, COUNTS, PERMUTATION, IDS = "offsets", "counts", "permutation", "ids"
 _JSON_TYPES = (type(None), int, float, str, list, tuple, np.generic)
 
 
-def layout_of(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> str:
+def memory_order(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> str:
     """A batch of column-major matrices counts as column-major."""
     axes = list(zip(shape, strides, strict=True))
     if 0 in shape or _is_dense(axes[::-1], itemsize):
@@ -140,8 +140,8 @@ def _of_array(array: Array, role: Role | None) -> Schema:
 def _order(array: Array) -> str:
     if not isinstance(array, np.ndarray):
         return "row-major"
-    layout = layout_of(array.shape, array.strides, array.itemsize)
-    return "padded" if layout == "strided" and array.strides[-1] == array.itemsize else layout
+    order = memory_order(array.shape, array.strides, array.itemsize)
+    return "padded" if order == "strided" and array.strides[-1] == array.itemsize else order
 
 
 def _of_integers(values: NDArray[Any], role: Role | None) -> Schema:

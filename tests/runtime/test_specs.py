@@ -9,7 +9,7 @@ import pytest
 import dispatch
 from dispatch.plugin import ArrayShape, Role
 from dispatch.runtime import registry
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 from support import W
 
 every_op = pytest.mark.parametrize("spec", registry.core_ops.values(), ids=registry.core_ops)
@@ -44,13 +44,13 @@ def test_the_typed_function_declares_and_takes_a_backend(spec, rng):
 @every_op
 def test_shapes_alone_give_the_results_shape(spec, rng):
     if spec.result is None or spec.name in SHAPED_BY_VALUES:
-        blank = layouts.relaid(valid_cases(spec, rng)[-1].arguments, shape_of)
+        blank = arrangements.arranged(valid_cases(spec, rng)[-1].arguments, shape_of)
         with pytest.raises(TypeError):
             spec.result_of(*blank.args, **blank.kwargs)
         return
     answered = 0
     for case in valid_cases(spec, rng):
-        blank = layouts.relaid(case.arguments, shape_of)
+        blank = arrangements.arranged(case.arguments, shape_of)
         try:
             form = spec.result_of(*blank.args, **blank.kwargs)
         except (TypeError, ValueError):  # It needs a conversion, or a list holds its shape.

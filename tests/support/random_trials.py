@@ -10,18 +10,23 @@ from hypothesis import note
 import dispatch
 from dispatch.runtime import registry
 from dispatch.runtime.spec import Case
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 from dispatch.testing.case_run import CaseRun
 from support import random_calls
 
-LAYOUTS = (layouts.before_a_guard_page, layouts.misaligned, layouts.strided, layouts.scattered)
+ARRANGEMENTS = (
+    arrangements.before_a_guard_page,
+    arrangements.misaligned,
+    arrangements.strided,
+    arrangements.scattered,
+)
 # Why a backend may refuse a valid call.
 DECLINED = "float64|not contiguous"
 
 
 def outcome_on_reference(op, arguments):
     """A case that expects the reference's error or warning, word for word."""
-    copy = layouts.relaid(arguments, np.ndarray.copy)
+    copy = arrangements.arranged(arguments, np.ndarray.copy)
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
             dispatch.call(op, *copy.args, backend="numpy", **copy.kwargs)
@@ -47,7 +52,9 @@ def try_random_call(backend, op, data, is_device=False):
     case = outcome_on_reference(op, arguments)
     assert is_spoiled or case.raises is None, case.match
     # The kit gives all arrays one layout. Here each has its own.
-    mixed = layouts.relaid(arguments, lambda array: draws.pick(np.copy, *LAYOUTS)(array))
+    mixed = arrangements.arranged(
+        arguments, lambda array: draws.pick(np.copy, *ARRANGEMENTS)(array)
+    )
     spec = registry.find_op(op, ())
     with dispatch.using(backend=backend, threads=1, tuning="off"):
         whole = CaseRun(spec, case, backend, draws.size(20))

@@ -12,7 +12,7 @@ import pytest
 import dispatch
 import support
 from dispatch.plugin import ROW_FORMATS, Arguments
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 
 ROWS = 5
 # Every tail, alone and after a whole vector, and the widths at which the loss was found.
@@ -73,10 +73,10 @@ def run_beside_pages(family):
     for dim in WIDTHS:
         for op, arguments in FAMILIES[family](dim):
             print(op, dim, flush=True)
-            fenced = layouts.relaid(arguments, layouts.before_a_guard_page)
+            fenced = arrangements.arranged(arguments, arrangements.before_a_guard_page)
             result = dispatch.call(op, *fenced.args, **fenced.kwargs, backend="avx512")
             if isinstance(result, np.ndarray):
-                out = layouts.before_a_guard_page(np.zeros_like(result))
+                out = arrangements.before_a_guard_page(np.zeros_like(result))
                 dispatch.call(op, *fenced.args, **fenced.kwargs, out=out, backend="avx512")
                 assert out.tobytes() == result.tobytes()
 

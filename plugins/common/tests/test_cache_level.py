@@ -9,7 +9,7 @@ import pytest
 import dispatch
 from dispatch.plugin import Arguments
 from dispatch.runtime import registry
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 
 TYPES = ("float32", "float16", "bfloat16", "int8", "int4", "int2")
 # Even a build with narrow tiles takes these in one pass.
@@ -95,7 +95,7 @@ def test_the_probe_picks_a_large_table_s_level_and_the_tuner_gets_the_other(conf
 @pytest.mark.parametrize("dtype", TYPES)
 def test_look_ups(at_both_levels, dtype, dim):
     table = dispatch.Table.from_array(values_of((ROWS, dim)), dtype)
-    ids = layouts.before_a_guard_page(np.random.default_rng(1).integers(0, ROWS, 60))
+    ids = arrangements.before_a_guard_page(np.random.default_rng(1).integers(0, ROWS, 60))
     offsets = np.arange(0, 61, 10)
     # Maxima, and rows that take several passes, keep to the first level.
     tiled = 60 if dim in IN_ONE_PASS else 0

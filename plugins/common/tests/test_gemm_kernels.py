@@ -9,7 +9,7 @@ import pytest
 import dispatch
 from dispatch.plugin import Arguments, BackendError
 from dispatch.runtime import registry
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def tiles(manifest, op):
 
 
 def whole(rng, *shape, dtype=np.float32):
-    return layouts.before_a_guard_page(rng.integers(-9, 10, shape).astype(dtype))
+    return arrangements.before_a_guard_page(rng.integers(-9, 10, shape).astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -48,7 +48,7 @@ def test_every_int8_tile_at_every_edge(run, manifest, rng, features, a_top, b_to
         b = rng.integers(-b_top, b_top, (27, 2 * tile["n0"] + extra), np.int8)
         wanted = (a.astype(int) - 201) @ (b.astype(int) + 77)
         blocks = {"kc": 16, "nc": 8 * manifest.LANES, "mc": 3 * tile["m0"]}
-        for right in (layouts.before_a_guard_page(b), np.asfortranarray(b), dispatch.pack(b)):
+        for right in (arrangements.before_a_guard_page(b), np.asfortranarray(b), dispatch.pack(b)):
             result = run("gemm_int8", Arguments(a, right, 201, -77), 1, features, **blocks, **tile)
             assert (result == wanted).all(), (tile, extra)
 

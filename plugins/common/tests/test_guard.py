@@ -10,7 +10,7 @@ import pytest
 
 import dispatch
 from dispatch.runtime import policy, registry
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 from support import W
 
 SPECS = [spec for spec in registry.core_ops.values() if spec.guard and not spec.writes]
@@ -35,7 +35,10 @@ def test_each_conformance_case_among_the_recipes_of_the_others(long_calls, rng, 
     for case in spec.cases(rng, False):
         if case.as_is or "out" in case.arguments.kwargs:
             continue
-        for arguments in (case.arguments, layouts.relaid(case.arguments, layouts.misaligned)):
+        for arguments in (
+            case.arguments,
+            arrangements.arranged(case.arguments, arrangements.misaligned),
+        ):
             args, kwargs = arguments.args, arguments.kwargs
             first = outcome(dispatch.call, spec.name, *args, **kwargs)
             assert outcome(route.run, args, kwargs, None) == first, case.name

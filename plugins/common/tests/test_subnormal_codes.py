@@ -11,7 +11,7 @@ import pytest
 import dispatch
 import support
 from dispatch.plugin import Arguments
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 
 ROWS = 9
 # A narrower row may not fill a run of the ISA's decoder, and is then converted.
@@ -67,7 +67,7 @@ def test_every_storage_at_every_edge(pool, rng, dim):
     indices, offsets = rng.integers(0, ROWS, 40), np.array([0, 0, 1, 12])
     weights = rng.standard_normal(40).astype(np.float32)
     for table in tables_of(rng, dim):
-        guarded = table.map_arrays(layouts.before_a_guard_page)
+        guarded = table.map_arrays(arrangements.before_a_guard_page)
         rows = table.to_array().astype(np.float64)[indices]
         sums = both_ways(pool, guarded, indices, offsets)
         np.testing.assert_allclose(sums[3], rows[12:].sum(0), atol=1e-5 * np.abs(rows).sum(0).max())

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dispatch
-from dispatch.testing import layouts
+from dispatch.testing import arrangements
 from dispatch.testing.kit import ops_of
 from support import random_calls
 from support.examples import examples
@@ -42,7 +42,7 @@ def outcome(cuda, torch, op, arguments, checks):
     """The kind of error, or the bytes of the result. Each stage has a stream of its own."""
     try:
         with torch.on(torch.new_stream()):
-            moved = layouts.relaid(arguments, lambda array: dispatch.to_device(array, cuda))
+            moved = arrangements.arranged(arguments, lambda array: dispatch.to_device(array, cuda))
         with torch.on(torch.new_stream()), dispatch.using(checks=checks):
             result = dispatch.call(op, *moved.args, **moved.kwargs)
         with torch.on(torch.new_stream()):

@@ -18,16 +18,16 @@ from ..tables.mapping import call_libc
 POISON = 0xFF
 MARGIN = 3
 
-Layout = Callable[[NDArray[Any]], NDArray[Any]]
+Arrangement = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-def relaid(arguments: Arguments, layout: Layout) -> Arguments:
-    """The arguments with each array copied to a layout. An array used twice stays one array."""
+def arranged(arguments: Arguments, arrangement: Arrangement) -> Arguments:
+    """The arguments with each array copied and arranged. An array used twice stays one array."""
     copies: dict[int, NDArray[Any]] = {}
 
     def move(array: NDArray[Any]) -> NDArray[Any]:
         if id(array) not in copies:
-            copies[id(array)] = copy = array if array.dtype.hasobject else layout(array)
+            copies[id(array)] = copy = array if array.dtype.hasobject else arrangement(array)
             if isinstance(copy, np.ndarray) and not array.flags.writeable:
                 copy.flags.writeable = False
         return copies[id(array)]
@@ -69,7 +69,7 @@ def poisoned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 
 def is_poison_outside(window: NDArray[Any]) -> bool:
-    """For an array from one of these layouts. It overwrites the array."""
+    """For an array from one of these arrangements. It overwrites the array."""
     window[...] = poisoned((), window.dtype)
     memory = window
     while isinstance(memory.base, np.ndarray):

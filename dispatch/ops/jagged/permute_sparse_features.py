@@ -16,7 +16,7 @@ from ...runtime.signature import Signature
 from ...runtime.spec import Operands, OpSpec, Prepared, Work
 from ..bags.faults import outside
 from ..definition import Examples, core_op, keyed_by
-from .jagged import as_companion, as_feature_lengths, as_items, check_lengths, item_bytes
+from .arguments import as_companion, as_feature_lengths, as_items, check_lengths, item_bytes
 
 NAME = "permute_sparse_features"
 

@@ -15,7 +15,7 @@ from ...runtime.options import FLAG
 from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..definition import Examples, core_op, keyed_by
-from .jagged import as_companion, as_feature_lengths, check_lengths
+from .arguments import as_companion, as_feature_lengths, check_lengths
 
 NAME = "block_bucketize"
 MAX_SHARDS = 2**31 - 1

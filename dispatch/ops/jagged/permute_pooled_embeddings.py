@@ -18,7 +18,7 @@ from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ...tables.formats import has_direct_rows
 from ..definition import Examples, core_op, keyed_by
-from .jagged import as_items
+from .arguments import as_items
 
 NAME = "permute_pooled_embeddings"
 

@@ -16,7 +16,7 @@ from ...runtime.signature import Signature
 from ...runtime.spec import OpSpec, Prepared, Work
 from ..bags.faults import check_offsets
 from ..definition import Examples, core_op, keyed_by
-from .jagged import as_closed_offsets, as_items, item_bytes, slots_in_rows
+from .arguments import as_closed_offsets, as_items, item_bytes, slots_in_rows
 
 NAME = "jagged_to_padded_dense"
 

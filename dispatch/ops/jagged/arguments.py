@@ -1,4 +1,4 @@
-"""What the jagged and layout ops share. They move values of any fixed-size dtype."""
+"""What these ops share. They move values of any fixed-size dtype."""
 
 from __future__ import annotations
 
