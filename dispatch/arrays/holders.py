@@ -19,8 +19,9 @@ Array = Any
 class ArrayHolder(ABC):
     """A value made of arrays, such as a table, which can be moved or laid out anew.
 
-    `guard_parts` names the attributes that hold all that an op's `prepare` reads of it: arrays,
-    numbers, words, tuples of those, and objects that never change. Without any, no guard takes it.
+    `guard_parts` names the attributes that hold all that an op's `prepare` reads of it: numbers,
+    words, objects that never change, tuples of those, and all its arrays or none. Without any, no
+    guard takes it.
     """
 
     __slots__ = ()

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..arrays.tensor_access import as_tensors, empty_beside, tensor_maker
 from ..arrays.tensors import untraced
+from .guards import no_guard
 from .outputs import checked_output
 from .plans import make_plan
 from .policy import Policy, current_policy, enter, leave
@@ -15,19 +16,25 @@ from .selection import Choice, resolve
 from .spec import Arguments, OpSpec
 
 
-def call(op: str, /, *args: Any, backend: str | None = None, out: Any = None, **kwargs: Any) -> Any:
-    """Run an op on the fastest kernel, or on `backend`, which runs it or raises BackendError."""
-    # All written out: each further Python frame would add a tenth to a small call.
-    policy = current_policy() if backend is None else current_policy().naming(backend)
+def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Run an op on the fastest kernel, or on `backend=`, which runs it or raises BackendError.
+
+    An op with one result writes it to `out=`, if that is given.
+    """
+    # All written out: a further Python frame would add a tenth to a small call, and so would
+    # declaring those two keywords.
+    policy, out = current_policy(), None
+    if kwargs:
+        out = kwargs.pop("out", None)
+        if (backend := kwargs.pop("backend", None)) is not None:
+            policy = policy.naming(backend)
     try:
-        route = policy.routes[op]
+        guard = policy.routes[op].guard
     except (KeyError, TypeError):
-        route = None
-    if route is None:
-        route = policy.route(op)
-    guard = route.guard
-    result = guard(args, kwargs, out)
-    return route.run(args, kwargs, out) if result is NotImplemented else result
+        guard = no_guard
+    if (result := guard(args, kwargs, out)) is NotImplemented:
+        return policy.route(op).run(args, kwargs, out)
+    return result
 
 
 def call_for_tensors(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

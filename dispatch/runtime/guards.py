@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class GuardTypes(NamedTuple):
 class GuardSupport(NamedTuple):
     """A kernel's `guard`. `make` is the `make_guard` of `plugins/common/src/guard`."""
 
-    make: Callable[[GuardTypes], tuple[GuardFunction, Callable[..., bool]]]
+    make: Callable[[GuardTypes], tuple[GuardFunction, GuardFunction, Callable[..., None]]]
     conversions: Conversions = MappingProxyType({})
 
 
@@ -58,11 +59,16 @@ class Guard:
     def __init__(self, support: GuardSupport) -> None:
         self._tensors, self._recipes = tensor_access(), 0
         singletons = (type, np.dtype, if_imported("torch", "dtype") or type)
-        self.run, self._learn = support.make(GuardTypes(self._tensors, singletons))
+        self.run, self._is_new, self._learn = support.make(GuardTypes(self._tensors, singletons))
 
     @property
     def is_outdated(self) -> bool:
         return self._recipes >= MOST_RECIPES or self._tensors is not tensor_access()
+
+    def has_more_to_learn(self, args: Operands, kwargs: dict[str, Any], out: Any) -> bool:
+        """Quick, since every call that it declines asks."""
+        lacks_tensors = self._tensors is None and "torch" in sys.modules
+        return bool(self._is_new(args, kwargs, out) or lacks_tensors)
 
     def learn(self, call: PreparedCall, conversions: Conversions) -> None:
         """One thread at a time."""
@@ -73,7 +79,8 @@ class Guard:
             except NotPlainError:
                 return None, []
 
-        self._recipes += self._learn(call.args, call.kwargs, call.out, write)
+        self._recipes += 1
+        self._learn(call.args, call.kwargs, call.out, write)
 
 
 def no_guard(args: Operands, kwargs: dict[str, Any], out: Any) -> Any:

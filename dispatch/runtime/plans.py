@@ -23,8 +23,8 @@ def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
     route = Route(shared.spec, shared.settings, _with_options(shared.spec, options), defaults)
     route.binding(key)
 
-    def run(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        guard = route.guard
+    def run(*args: Any, **kwargs: Any) -> Any:
+        guard, out = route.guard, kwargs.pop("out", None) if kwargs else None
         result = guard(args, kwargs, out)
         return route.run(args, kwargs, out) if result is NotImplemented else result
 

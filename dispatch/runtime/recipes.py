@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping
-from types import BuiltinFunctionType
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,12 +23,13 @@ from .options import is_option
 NO_AXES, FIRST_AXIS, LEADING_AXES, ALL_AXES = slice(0), slice(1), slice(-1), slice(None)
 
 # What a plugin's guard can make of plain arguments:
-#   table      (matrix) to what its kernels take as a Table
-#   flat       (array) to what they take as that array with one axis
-#   sums       (lengths) to offsets with a final one, in any number of axes
-#   multiples  (count, step) to the int64 array 0, step, 2 * step and so on
+#   table          (matrix) to what its kernels take as a Table
+#   flat           (array) to what they take as that array with one axis
+#   sums           (lengths) to offsets with a final one, in any number of axes
+#   multiples      (count, step) to the int64 array 0, step, 2 * step and so on
+#   few multiples  the same for a small count, so the result may be kept
 # None says that the kernels take the argument as it is.
-Conversion = Literal["table", "flat", "sums", "multiples"]
+Conversion = Literal["table", "flat", "sums", "multiples", "few multiples"]
 Conversions = Mapping[Conversion, Callable[..., Any] | None]
 
 
@@ -104,8 +106,8 @@ class Recipe:
             raise NotPlainError
         if axes := self._axes(name, free):
             self.size(name, free)
-            # A signature may have the class of the whole, which those of its parts do not fix.
-            self._measured(self._axes(name, ALL_AXES))
+            if not isinstance(value, ArrayHolder):  # A signature may have the class of the whole.
+                self._measured(self._axes(name, ALL_AXES))
             for axis in axes if len(axes) > 1 else ():
                 self._measured(range(axis, axis + 1))
         return self.argument(name)
@@ -155,7 +157,7 @@ class Recipe:
 
     def computed(self, function: Callable[..., Any], *inputs: Any) -> Source:
         """`function(*inputs)` in each call. An input that is no `Source` is a constant."""
-        if not isinstance(function, BuiltinFunctionType):
+        if isinstance(function, FunctionType | MethodType | partial):
             function = untraced(function)
         return Source(Kind.CALL, function, tuple(map(_source, inputs)))
 

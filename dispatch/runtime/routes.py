@@ -173,7 +173,9 @@ class Route:
             mark_written(out)
         for name in self.spec.writes:
             mark_written(self.spec.by_name(args, kwargs).get(name))
-        if binding.guard and (out is None or kernel_can_fill(binding.kernel, out)):
+        guard = self._guards.get(binding.signature.device)
+        is_new = binding.guard and (not guard or guard.has_more_to_learn(args, kwargs, given_out))
+        if is_new and (out is None or kernel_can_fill(binding.kernel, out)):
             given = (args, kwargs, given_out, self._defaults)
             bound = (binding.signature.device, binding.runner, operands)
             self._teach_guard(key, binding, PreparedCall(self.spec, *given, *bound))

@@ -48,8 +48,7 @@ class Table(Weights):
     `scale_bias` is the float32 [rows, 2] array of the "split" layout, else None.
     """
 
-    __slots__ = ("data", "format", "scale_bias")
-    guard_parts = ("data", "format")
+    __slots__ = guard_parts = ("data", "format", "scale_bias")
     data: Array
     scale_bias: Array
     format: TableFormat

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from ...arrays.bag_forms import WEIGHTS
 from ...arrays.convert import as_indices
 from ...arrays.holders import Array
-from ...runtime.recipes import ALL_AXES, NotPlainError, Recipe, Source
+from ...runtime.recipes import ALL_AXES, Conversion, NotPlainError, Recipe, Source
 from .forms import NO_PADDING, Bags
+
+FEW_BAGS = 256
 
 
 class GuardedBags(NamedTuple):
@@ -61,7 +63,8 @@ def _rectangular(call: Recipe, bags: Bags) -> GuardedBags:
     indices = call.converted("flat", call.passed("indices", bags.indices.reshape(shape), ALL_AXES))
     weights = _weights(call, None if bags.weights is None else bags.weights.reshape(shape))
     count = call.size("indices", 0)
-    starts = call.converted("multiples", count, call.size("indices", 1))
+    kind: Conversion = "few multiples" if bags.count < FEW_BAGS else "multiples"
+    starts = call.converted(kind, count, call.size("indices", 1))
     return GuardedBags(indices, starts, count, weights and call.converted("flat", weights))
 
 

@@ -43,6 +43,8 @@ SUM_TYPES: dict[np.dtype[Any], np.dtype[Any]] = {
 }
 # Up to this many rows, one BLAS call for each panel beats unpacking the panels.
 ROWS_FOR_PANELS = 64
+# What the reference adds to `a @ b`.
+PYTHON_MICROSECONDS = 1.0
 
 # No backend warns of overflow or NaN. NumPy keeps that setting in a context variable, and entering
 # a ready context takes a tenth of the time of `np.errstate`.
@@ -136,7 +138,8 @@ def expected(signature: Signature, a: Array, b: Array, bias: Array) -> Expected:
 
 def reference_cost(signature: Signature, threads: int) -> float:
     m, n, k, batch = (signature[name] for name in ("m", "n", "k", "batch"))
-    cost = blas_microseconds(signature) + (1 + batch * m * n / 1500) * signature["bias"]
+    cost = PYTHON_MICROSECONDS + blas_microseconds(signature)
+    cost += (1 + batch * m * n / 1500) * signature["bias"]
     if signature["activation"]:
         cost += 1.5 + batch * m * n / 1500
     halves = [signature[name] == "float16" for name in ("a_dtype", "b_dtype")]

@@ -1,5 +1,6 @@
 """The compiled kernels. Importing this runs ISA code, so only do it after a successful probe."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ ROW_OPTIONS = row_options(
 BOUNDS = (*options_for("bounds", "skip", "warn", "wrap"), "unsigned")
 
 _library = importlib.import_module(f".{LIBRARY}", __package__)
+_multiples = _library.bind("multiples", ("count", "step"), {})
 # Native runners read a matrix as a table, and ids and weights in any number of axes.
 GUARD = GuardSupport(
     _library.make_guard,
@@ -31,7 +33,8 @@ GUARD = GuardSupport(
         "table": None,
         "flat": None,
         "sums": _library.bind("lengths_to_offsets", ("lengths",), {}),
-        "multiples": _library.bind("multiples", ("count", "step"), {}),
+        "multiples": _multiples,
+        "few multiples": functools.lru_cache(1024)(_multiples),
     },
 )
 

@@ -39,13 +39,12 @@ bool has_memory(PyObject* tensor, const dlpack::View& view) {
 
 }  // namespace
 
-Reader::Reader(std::unique_ptr<Arrays> own, py::handle types)
-    : arrays(std::move(own)),
+Reader::Reader(py::handle own, py::handle types)
+    : arrays(own, types.attr("tensors")),
       holder(types.attr("holder")),
       numbers(py::tuple(types.attr("numbers"))),
       singletons(py::tuple(types.attr("singletons"))),
       invalid_input(types.attr("invalid_input")),
-      parts_name(interned("guard_parts")),
       arrays_name(interned("arrays")),
       out_names(py::make_tuple(interned("out"))) {
   const py::object access = types.attr("tensors");
@@ -76,7 +75,7 @@ PyObject* Reader::array_over(PyObject* value) const {
   int64_t shape[kMostAxes], strides[kMostAxes];
   view.shape = std::copy_n(view.shape, view.ndim, shape) - view.ndim;
   view.strides = std::copy_n(view.strides, view.ndim, strides) - view.ndim;
-  return has_memory(value, view) ? arrays->over(value, view) : nullptr;
+  return has_memory(value, view) ? arrays.over(value, view) : nullptr;
 }
 
 CallForm::~CallForm() {
@@ -86,11 +85,13 @@ CallForm::~CallForm() {
 bool CallForm::read(PyObject* args, PyObject* kwargs, PyObject* out) {
   const Py_ssize_t positional = PyTuple_GET_SIZE(args), named = PyDict_GET_SIZE(kwargs);
   if (static_cast<size_t>(positional + named) >= kMostArguments) return false;
-  key.push(positional << 8 | named);
-  if (!add_argument(out)) return false;
-  if (out != Py_None) {
+  key.push(positional << 9 | named << 1 | (out == Py_None));
+  if (out == Py_None) {
+    first_axis[0] = 0;
+    values[count++] = out;
+  } else {
     ArrayForm array;
-    if (!reader.arrays->describe(values[0], false, array)) return false;
+    if (!add_argument(out) || !reader.arrays.describe(values[0], false, array)) return false;
     out_ = extent_of(array);
   }
   for (Py_ssize_t at = 0; at < positional; ++at) {
@@ -104,7 +105,7 @@ bool CallForm::read(PyObject* args, PyObject* kwargs, PyObject* out) {
   return true;
 }
 
-bool CallForm::add_argument(PyObject* value) {
+inline bool CallForm::add_argument(PyObject* value) {
   if (reader.is_tensor(value)) {
     if (!(value = reader.array_over(value))) return false;
     views_[view_count_++] = value;
@@ -113,9 +114,16 @@ bool CallForm::add_argument(PyObject* value) {
   return add(values[count++] = value, false);
 }
 
-bool CallForm::add(PyObject* value, bool is_part) {
+inline bool CallForm::add(PyObject* value, bool is_part) {
   if (value == Py_None || PyBool_Check(value)) return add_identity(value);
+  ArrayForm array;
+  if (reader.arrays.describe(value, false, array)) return add_array(array);
   if (PyUnicode_CheckExact(value)) return add_text(value);
+  const KnownType* known = reader.known_types.find(value);
+  return known ? add_known(value, *known, is_part) : add_other(value, is_part);
+}
+
+bool CallForm::add_other(PyObject* value, bool is_part) {
   if (PyLong_CheckExact(value)) {
     int overflows;
     add_type(value);
@@ -128,7 +136,6 @@ bool CallForm::add(PyObject* value, bool is_part) {
     add_bytes(&number, sizeof number);  // By its bits, since 0.0 equals -0.0.
     return true;
   }
-  if (ArrayForm array; reader.arrays->describe(value, is_part, array)) return add_array(array);
   if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) {
     // An argument that lists anything but words is data, and may be too long to copy for nothing.
     const auto is_word = [](py::handle item) { return item && PyUnicode_CheckExact(item.ptr()); };
@@ -140,8 +147,13 @@ bool CallForm::add(PyObject* value, bool is_part) {
       return (is_part || is_word(item)) && add(item.ptr(), true);
     });
   }
-  if (is_instance(value, reader.holder.ptr())) return add_holder(value);
-  if (is_part || is_any(value, reader.singletons)) return add_identity(value);
+  if (ArrayForm array; is_part && reader.arrays.describe(value, true, array))
+    return add_array(array);
+  const bool is_holder = is_instance(value, reader.holder.ptr());
+  // Only the class of an object that never changes, and so of no array, may count as known.
+  if (is_holder || (is_part && !PyObject_HasAttrString(value, "shape")))
+    return add_known(value, reader.known_types.add(value, is_holder), is_part);
+  if (is_any(value, reader.singletons)) return add_identity(value);
   if (!is_any(value, reader.numbers)) return false;
   Py_buffer buffer;
   if (PyObject_GetBuffer(value, &buffer, PyBUF_SIMPLE) != 0) throw py::error_already_set();
@@ -151,7 +163,7 @@ bool CallForm::add(PyObject* value, bool is_part) {
   return true;
 }
 
-bool CallForm::add_array(const ArrayForm& array) {
+inline bool CallForm::add_array(const ArrayForm& array) {
   bool is_empty = false;
   for (int axis = 0; axis < array.ndim; ++axis) {
     axes.push(array.shape[axis]);
@@ -167,29 +179,29 @@ bool CallForm::add_array(const ArrayForm& array) {
   return misses_out(array);
 }
 
-bool CallForm::add_holder(PyObject* holder) {
-  auto* type = reinterpret_cast<PyObject*>(Py_TYPE(holder));
-  const py::object names = tried([&] { return PyObject_GetAttr(type, reader.parts_name.ptr()); });
-  if (!names || !PyTuple_Check(names.ptr()) || !PyTuple_GET_SIZE(names.ptr())) return false;
+bool CallForm::add_known(PyObject* holder, const KnownType& type, bool is_part) {
+  if (!type.is_holder) return is_part && add_identity(holder);
+  if (type.parts.empty()) return false;
   add_type(holder);
-  for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(names.ptr()); ++at) {
-    const py::object part =
-        tried([&] { return PyObject_GetAttr(holder, PyTuple_GET_ITEM(names.ptr(), at)); });
+  const size_t earlier_axes = axes.size();
+  for (const Part& each : type.parts) {
+    const py::object part = tried([&] { return each.of(holder); });
     if (!part || !add(part.ptr(), true)) return false;
   }
-  if (!out_.end) return true;
+  if (!out_.end || axes.size() > earlier_axes) return true;
   const py::object arrays =
       tried([&] { return PyObject_CallMethodNoArgs(holder, reader.arrays_name.ptr()); });
   if (!arrays || !PyTuple_Check(arrays.ptr())) return false;
   for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(arrays.ptr()); ++at) {
     ArrayForm array;
-    if (!reader.arrays->describe(PyTuple_GET_ITEM(arrays.ptr(), at), true, array)) return false;
+    if (!reader.arrays.describe(PyTuple_GET_ITEM(arrays.ptr(), at), true, array)) return false;
     if (!misses_out(array)) return false;
   }
   return true;
 }
 
 bool CallForm::add_text(PyObject* text) {
+  if (PyUnicode_CheckExact(text) && PyUnicode_CHECK_INTERNED(text)) return add_identity(text);
   Py_ssize_t size;
   const char* bytes = PyUnicode_AsUTF8AndSize(text, &size);
   if (!bytes) {
@@ -201,13 +213,13 @@ bool CallForm::add_text(PyObject* text) {
   return true;
 }
 
-bool CallForm::add_identity(PyObject* value) {
+inline bool CallForm::add_identity(PyObject* value) {
   key.push(value);
   if (kept_) kept_->push_back(py::reinterpret_borrow<py::object>(value));
   return true;
 }
 
-void CallForm::add_type(PyObject* value) {
+inline void CallForm::add_type(PyObject* value) {
   key.push(reinterpret_cast<uintptr_t>(Py_TYPE(value)) | 1);
   if (kept_) kept_->push_back(py::type::of(value));
 }
@@ -234,7 +246,7 @@ CallForm::Extent CallForm::extent_of(const ArrayForm& array) {
   return extent;
 }
 
-bool CallForm::misses_out(const ArrayForm& array) const {
+inline bool CallForm::misses_out(const ArrayForm& array) const {
   if (!out_.end) return true;
   const Extent own = extent_of(array);
   return own.end <= out_.begin || out_.end <= own.begin;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "guard.h"
+#include "guarded_arrays.h"
+#include "holders.h"
 #include "keys.h"
 
 namespace dispatch::guard {
@@ -10,7 +12,7 @@ constexpr size_t kMostArguments = 16;
 
 // How to read arguments. It is made from a `GuardTypes`.
 struct Reader {
-  Reader(std::unique_ptr<Arrays> arrays, pybind11::handle types);
+  Reader(pybind11::handle own, pybind11::handle types);
 
   // Exact types only: a subclass may keep its values anywhere.
   bool is_tensor(PyObject* value) const {
@@ -20,10 +22,11 @@ struct Reader {
   // A new reference, or null if the tensor's memory does not plainly hold its values.
   PyObject* array_over(PyObject* tensor) const;
 
-  std::unique_ptr<Arrays> arrays;
+  Arrays arrays;
   pybind11::object holder, numbers, singletons, invalid_input;
   pybind11::object tensor, parameter, is_negated, for_writing;
-  pybind11::object parts_name, arrays_name, out_names;
+  pybind11::object arrays_name, out_names;
+  mutable KnownTypes known_types;
   const dlpack::Exchange* exchange = nullptr;
 };
 
@@ -55,8 +58,9 @@ class CallForm {
 
   bool add_argument(PyObject* value);
   bool add(PyObject* value, bool is_part);
+  bool add_other(PyObject* value, bool is_part);
   bool add_array(const ArrayForm& array);
-  bool add_holder(PyObject* holder);
+  bool add_known(PyObject* value, const KnownType& type, bool is_part);
   bool add_text(PyObject* text);
   bool add_identity(PyObject* value);
   void add_type(PyObject* value);

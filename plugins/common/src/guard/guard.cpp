@@ -95,7 +95,7 @@ using Action = std::vector<Step>;
 
 class Guard {
  public:
-  Guard(std::unique_ptr<Arrays> arrays, py::handle types) : reader_(std::move(arrays), types) {}
+  Guard(py::handle own, py::handle types) : reader_(own, types) {}
 
   // A new reference to the result or to NotImplemented, or null with an error set.
   PyObject* run(PyObject* args, PyObject* kwargs, PyObject* out) const {
@@ -126,20 +126,22 @@ class Guard {
     return (written ? written : result).release().ptr();
   }
 
-  // Whether the call was new, and so went to `write_recipe`.
-  bool learn(const py::tuple& args, const py::dict& kwargs, py::handle out,
+  bool is_new(const py::tuple& args, const py::dict& kwargs, py::handle out) const {
+    CallForm call(reader_);
+    return call.read(args.ptr(), kwargs.ptr(), out.ptr()) && !is_known(call);
+  }
+
+  void learn(const py::tuple& args, const py::dict& kwargs, py::handle out,
              const py::function& write_recipe) {
     std::vector<py::object> kept;
     CallForm call(reader_, &kept);
-    if (!call.read(args.ptr(), kwargs.ptr(), out.ptr())) return false;
-    const Pattern* pattern = patterns_.find(call.key);
-    if (pattern && is_known(*pattern, call)) return false;
-
+    if (!call.read(args.ptr(), kwargs.ptr(), out.ptr()) || is_known(call)) return;
     py::list given;
     for (size_t at = 0; at < call.count; ++at)
       given.append(py::make_tuple(py::handle(call.values[at]), call.first_axis[at]));
     const py::tuple recipe = write_recipe(given, call.axes.size());
     const py::object rules = recipe[0];
+    const Pattern* pattern = patterns_.find(call.key);
     if (!pattern) pattern = patterns_.add(call.key, pattern_of(rules, std::move(kept)));
     Words sizes, key;
     if (pattern->measure(call.axes, sizes, key)) {
@@ -150,7 +152,6 @@ class Guard {
       }
       actions_.add(key, std::move(action));
     }
-    return true;
   }
 
  private:
@@ -163,9 +164,10 @@ class Guard {
     return pattern;
   }
 
-  bool is_known(const Pattern& pattern, const CallForm& call) const {
+  bool is_known(const CallForm& call) const {
+    const Pattern* pattern = patterns_.find(call.key);
     Words sizes, key;
-    return !pattern.measure(call.axes, sizes, key) || actions_.find(key);
+    return pattern && (!pattern->measure(call.axes, sizes, key) || actions_.find(key));
   }
 
   Reader reader_;
@@ -199,16 +201,19 @@ PyMethodDef definition = {"guard",
 
 }  // namespace
 
-py::tuple make_guard(std::unique_ptr<Arrays> arrays, py::handle types) {
-  const py::capsule owner(new Guard(std::move(arrays), types),
+py::tuple make_guard(py::handle own, py::handle types) {
+  const py::capsule owner(new Guard(own, types),
                           [](void* owned) { delete static_cast<Guard*>(owned); });
   const auto run = py::reinterpret_steal<py::object>(PyCFunction_New(&definition, owner.ptr()));
   if (!run) throw py::error_already_set();
-  const py::cpp_function learn([owner](const py::tuple& args, const py::dict& kwargs,
-                                       py::handle out, const py::function& write_recipe) {
-    return guard_in(owner.ptr()).learn(args, kwargs, out, write_recipe);
+  const py::cpp_function is_new([owner](py::tuple args, py::dict kwargs, py::handle out) {
+    return guard_in(owner.ptr()).is_new(args, kwargs, out);
   });
-  return py::make_tuple(run, learn);
+  const py::cpp_function learn(
+      [owner](py::tuple args, py::dict kwargs, py::handle out, py::function write_recipe) {
+        guard_in(owner.ptr()).learn(args, kwargs, out, write_recipe);
+      });
+  return py::make_tuple(run, is_new, learn);
 }
 
 }  // namespace dispatch::guard

@@ -1,10 +1,14 @@
 // The guard: it runs a call whose form it has seen, without the op's `prepare`. It knows no op and
-// no device. The CPU and CUDA plugins both build this folder, each with its own `Arrays`.
+// no device. The CPU and CUDA plugins both build this folder. Each supplies a guarded_arrays.h
+// with a class `Arrays`, whose functions leave no Python error set:
+//
+//   Arrays(handle own, handle tensor_access)
+//   bool describe(value, bool may_be_subclass, ArrayForm&)   false for any other value
+//   PyObject* over(tensor, const dlpack::View&)              a new array, or null if it lies
+//   elsewhere
 #pragma once
 
 #include <pybind11/pybind11.h>
-
-#include <memory>
 
 #include "dlpack.h"
 
@@ -19,8 +23,8 @@ struct ArrayForm {
   int64_t itemsize;
   int ndim;
   bool is_contiguous;
-  int64_t shape[kMostAxes];
-  int64_t strides[kMostAxes];  // In bytes. Unread if it is contiguous.
+  const intptr_t *shape, *strides;  // Strides count bytes, and are unread if it is contiguous.
+  intptr_t room[kMostAxes + 2];     // For those two, if the array does not hold them as C does.
 };
 
 // Of NumPy's other types, such as dates and records, the number does not say all.
@@ -33,17 +37,8 @@ inline pybind11::object interned(const char* name) {
   return pybind11::reinterpret_steal<pybind11::object>(PyUnicode_InternFromString(name));
 }
 
-// The arrays of one device. Neither function leaves a Python error set.
-class Arrays {
- public:
-  virtual ~Arrays() = default;
-  // False for any other value. A subclass counts only as a part of a table or the like.
-  virtual bool describe(PyObject* value, bool is_part, ArrayForm& form) const = 0;
-  // A new reference to an array over a tensor, or null if it lies elsewhere.
-  virtual PyObject* over(PyObject* tensor, const dlpack::View& view) const = 0;
-};
-
-// The functions `run` and `learn` of a `Guard` in dispatch/runtime/guards.py.
-pybind11::tuple make_guard(std::unique_ptr<Arrays> arrays, pybind11::handle types);
+// The functions `run`, `is_new` and `learn` of a `Guard` in dispatch/runtime/guards.py. `types` is
+// its `GuardTypes`, and `own` goes to the plugin's `Arrays`.
+pybind11::tuple make_guard(pybind11::handle own, pybind11::handle types);
 
 }  // namespace dispatch::guard

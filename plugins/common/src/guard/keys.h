@@ -17,19 +17,28 @@ class Words {
   Words(const Words&) = delete;
 
   void push(uint64_t word) {
-    if (size_ == capacity_) grow();
-    data_[size_++] = word;
+    if (__builtin_expect(end_ == limit_, 0)) grow();
+    *end_++ = word;
   }
   void push(const void* address) { push(reinterpret_cast<uintptr_t>(address)); }
 
-  size_t size() const { return size_; }
+  size_t size() const { return end_ - data_; }
   uint64_t operator[](size_t at) const { return data_[at]; }
   const uint64_t* begin() const { return data_; }
-  const uint64_t* end() const { return data_ + size_; }
+  const uint64_t* end() const { return end_; }
+
+  bool equals(const std::vector<uint64_t>& other) const {
+    if (other.size() != size()) return false;
+    // Word by word: a wider load would wait for the stores that have just written them.
+    for (size_t at = 0; at < other.size(); ++at) {
+      if (data_[at] != other[at]) return false;
+    }
+    return true;
+  }
 
   uint64_t hash() const {
     uint64_t sum = 0;
-    for (const uint64_t word : *this) sum = (sum << 7 | sum >> 57) + word * 0x9E3779B97F4A7C15;
+    for (const uint64_t word : *this) sum = (sum << 7 | sum >> 57) + word;
     return (sum ^ sum >> 32) * 0x9E3779B97F4A7C15;
   }
 
@@ -37,15 +46,15 @@ class Words {
   static constexpr size_t kInline = 64;
 
   __attribute__((noinline)) void grow() {
-    std::unique_ptr<uint64_t[]> larger(new uint64_t[capacity_ *= 4]);
-    std::copy(begin(), end(), larger.get());
+    std::unique_ptr<uint64_t[]> larger(new uint64_t[4 * size()]);
+    limit_ = larger.get() + 4 * size();
+    end_ = std::copy(data_, end_, larger.get());
     data_ = (allocated_ = std::move(larger)).get();
   }
 
   uint64_t inline_[kInline];
   std::unique_ptr<uint64_t[]> allocated_;
-  uint64_t* data_ = inline_;
-  size_t size_ = 0, capacity_ = kInline;
+  uint64_t *data_ = inline_, *end_ = inline_, *limit_ = inline_ + kInline;
 };
 
 // A hash table that only grows, so threads read it without a lock. They add to it one at a time.
@@ -56,9 +65,7 @@ class Index {
     const uint64_t hash = key.hash();
     const Node* node = heads_[hash >> (64 - kBits)].load(std::memory_order_acquire);
     for (; node; node = node->next) {
-      if (node->hash == hash &&
-          std::equal(key.begin(), key.end(), node->key.begin(), node->key.end()))
-        return &node->value;
+      if (node->hash == hash && key.equals(node->key)) return &node->value;
     }
     return nullptr;
   }

@@ -9,8 +9,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "guard/guard.h"
 #include "guard/python_calls.h"
-#include "runtime/host_arrays.h"
 #include "runtime/pool.h"
 #include "runtime/settling.h"
 
@@ -245,6 +245,8 @@ PYBIND11_MODULE(_dispatch_kernels, module, py::mod_gil_not_used()) {
   dispatch::numpy = &dispatch::NumPy::get();
   dispatch::share_pool();
   module.def("bind", &dispatch::bind, "The named kernel, bound to a dict of settings.");
-  module.def("make_guard", &dispatch::make_host_guard, "A guard for arrays on the host.");
+  module.def(
+      "make_guard", [](py::handle types) { return dispatch::guard::make_guard(py::none(), types); },
+      "A guard for arrays on the host.");
   module.def("settling", &dispatch::settling, "A runner that sees patched rows whole.");
 }

@@ -55,7 +55,6 @@ using OnGpuWithoutGil = py::call_guard<InCall>;
 
 void define_calls(py::module_& module);
 void define_dlpack(py::module_& module);
-void define_guard(py::module_& module);
 void define_ops(py::module_& module);
 void define_tensors(py::module_& module);
 

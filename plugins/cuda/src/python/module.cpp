@@ -1,6 +1,7 @@
 // The native module: the GPU, its memory and its stream.
 #include <pybind11/stl.h>
 
+#include "common/src/guard/guard.h"
 #include "ops/scan.h"
 #include "python/binding.h"
 #include "runtime/memory.h"
@@ -123,6 +124,6 @@ PYBIND11_MODULE(_native, module) {
   dispatch::define_calls(module);
   dispatch::define_dlpack(module);
   dispatch::define_ops(module);
-  dispatch::define_guard(module);
+  module.def("make_guard", &dispatch::guard::make_guard);
   dispatch::define_tensors(module);
 }

@@ -1,45 +1,42 @@
-#include "runtime/host_arrays.h"
+// The guard's view of NumPy's arrays and PyTorch's CPU tensors.
+#pragma once
 
 #include <pybind11/numpy.h>
 
 #include "guard/guard.h"
 
-namespace py = pybind11;
+namespace dispatch::guard {
 
-namespace dispatch {
-namespace {
+class Arrays {
+  using NumPy = pybind11::detail::npy_api;
 
-using NumPy = py::detail::npy_api;
-
-class HostArrays final : public guard::Arrays {
  public:
-  explicit HostArrays(py::handle tensors)
-      : bfloat16_(py::getattr(tensors, "bfloat16", py::none())) {}
+  Arrays(pybind11::handle, pybind11::handle tensors)
+      : bfloat16_(pybind11::getattr(tensors, "bfloat16", pybind11::none())) {}
 
-  bool describe(PyObject* value, bool is_part, guard::ArrayForm& form) const override {
-    if (Py_TYPE(value) != numpy_.PyArray_Type_ && !(is_part && numpy_.PyArray_Check_(value)))
+  bool describe(PyObject* value, bool may_be_subclass, ArrayForm& form) const {
+    if (Py_TYPE(value) != numpy_.PyArray_Type_ &&
+        !(may_be_subclass && numpy_.PyArray_Check_(value)))
       return false;
-    const auto* array = py::detail::array_proxy(value);
-    const auto* dtype = py::detail::array_descriptor2_proxy(array->descr);
-    if (!guard::is_numeric(dtype->type_num) || array->nd > guard::kMostAxes) return false;
+    const auto* array = pybind11::detail::array_proxy(value);
+    const auto* dtype = pybind11::detail::array_descriptor2_proxy(array->descr);
+    if (!is_numeric(dtype->type_num) || array->nd > kMostAxes) return false;
     const uint64_t flags = array->flags & (NumPy::NPY_ARRAY_ALIGNED_ | NumPy::NPY_ARRAY_WRITEABLE_);
     form.kind = (flags << 8 | static_cast<uint8_t>(dtype->byteorder)) << 16 | dtype->type_num;
     form.address = reinterpret_cast<uintptr_t>(array->data);
     form.itemsize = dtype->elsize;
     form.ndim = array->nd;
     form.is_contiguous = array->flags & NumPy::NPY_ARRAY_C_CONTIGUOUS_;
-    for (int axis = 0; axis < array->nd; ++axis) {
-      form.shape[axis] = array->dimensions[axis];
-      form.strides[axis] = array->strides[axis];
-    }
+    form.shape = array->dimensions;
+    form.strides = array->strides;
     return true;
   }
 
-  PyObject* over(PyObject* tensor, const dlpack::View& view) const override {
+  PyObject* over(PyObject* tensor, const dlpack::View& view) const {
     const bool on_host = view.device_type == dlpack::kCpu || view.device_type == dlpack::kPinned;
     PyObject* dtype = on_host ? new_dtype(view) : nullptr;
     if (!dtype) return nullptr;
-    Py_intptr_t shape[guard::kMostAxes], strides[guard::kMostAxes];
+    Py_intptr_t shape[kMostAxes], strides[kMostAxes];
     for (int axis = 0; axis < view.ndim; ++axis) {
       shape[axis] = view.shape[axis];
       strides[axis] = view.strides[axis] * (view.bits / 8);
@@ -48,7 +45,7 @@ class HostArrays final : public guard::Arrays {
         numpy_.PyArray_Type_, dtype, view.ndim, shape, strides,
         static_cast<char*>(view.data) + view.byte_offset, NumPy::NPY_ARRAY_WRITEABLE_, nullptr);
     if (array) {
-      py::detail::array_proxy(array)->base = Py_NewRef(tensor);
+      pybind11::detail::array_proxy(array)->base = Py_NewRef(tensor);
     } else {
       PyErr_Clear();
     }
@@ -72,13 +69,7 @@ class HostArrays final : public guard::Arrays {
   }
 
   const NumPy& numpy_ = NumPy::get();  // That would check its lock on every use.
-  py::object bfloat16_;
+  pybind11::object bfloat16_;
 };
 
-}  // namespace
-
-py::tuple make_host_guard(py::handle types) {
-  return guard::make_guard(std::make_unique<HostArrays>(types.attr("tensors")), types);
-}
-
-}  // namespace dispatch
+}  // namespace dispatch::guard
