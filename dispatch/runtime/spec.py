@@ -21,6 +21,9 @@ CALL_PARAMETERS = ("out", "backend")
 
 Operands = tuple[Any, ...]
 Prepared = tuple[Hashable, Operands]
+# Each result's shape and type, or None for a result that is None. A length that depends on the
+# values in an array is None too.
+Results = tuple[tuple[tuple[int | None, ...], Any] | None, ...]
 
 
 class Arguments:
@@ -112,6 +115,7 @@ class OpSpec:
     reference_repeatable: whether the reference gives the same bits wherever its arrays lie.
     result: `(signature, *operands)` to `(shape, dtype)`, from no array's values. With it the op
         accepts `out=`, which the dispatcher checks, and has `result_of`.
+    results: takes the place of `result` for an op that returns a tuple, and gives `Results`.
     diagnose: `(signature, *operands)`, called when a kernel raises `InvalidInput`. It raises the
         error for the user, or returns operands to try again with, or None if it finds no fault.
     expected: `(signature, *operands)` to `Expected`. Without it, kernels must return the
@@ -134,6 +138,7 @@ class OpSpec:
     reference_cost: Callable[[Signature, int], float] = _slower_than_any_kernel
     reference_repeatable: bool = True
     result: Callable[..., tuple[tuple[int, ...], Any]] | None = None
+    results: Callable[..., Results] | None = None
     diagnose: Callable[..., Operands | None] | None = None
     expected: Callable[..., Expected] | None = None
     work: Callable[..., Work] | None = None
@@ -166,13 +171,24 @@ class OpSpec:
         names = self.operands._fields if self.operands else ()
         return tuple(at for at, name in enumerate(names) if self.roles.get(name) in roles)
 
-    def result_of(self, *args: Any, **kwargs: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        """The shape and type of a call's result. An `ArrayShape` may stand for any array."""
-        if self.result is None:
-            raise TypeError(f"{self.name} has no single result of a known shape")
+    def result_of(self, *args: Any, **kwargs: Any) -> Any:
+        """The shape and type of a call's result, or `Results` for several.
+
+        An `ArrayShape` may stand for any array.
+        """
+        if self.result is None and self.results is None:
+            raise TypeError(f"{self.name} has no result of a known shape")
         signature, operands = self.examine(Arguments(*args, **kwargs))
-        shape, dtype = self.result(signature, *operands)
-        return shape, np.dtype(dtype)
+        forms = self.forms(signature, operands)
+        return forms[0] if self.result else forms
+
+    def forms(self, signature: Signature, operands: Operands) -> Results:
+        """Of all the results, if the op has a rule for them."""
+        if self.result:
+            forms: Results = (self.result(signature, *operands),)
+        else:
+            forms = self.results(signature, *operands) if self.results else ()
+        return tuple(form and (form[0], np.dtype(form[1])) for form in forms)
 
     def examine(self, arguments: Arguments) -> tuple[Signature, Operands]:
         """Check a call's arguments and return its signature and operands. Runs no kernel."""

@@ -22,7 +22,14 @@ from ..runtime.routes import bind
 from ..runtime.selection import Offer, gather, resolve
 from ..runtime.spec import Arguments, Case, Expected, OpSpec
 from . import arrangements
-from .compare import Mismatch, compare, compare_bits, compare_with_literal, expected_result
+from .compare import (
+    Mismatch,
+    compare,
+    compare_bits,
+    compare_forms,
+    compare_with_literal,
+    expected_result,
+)
 
 CONFIGS_PER_CASE = 3
 MAX_SNAPSHOT_BYTES = 1 << 28
@@ -154,12 +161,8 @@ class CaseRun:
         for array in arrays_in(result):
             if device_of(array) != signature.device:
                 raise Mismatch(f"the result is on {device_of(array)}, not on {signature.device}")
-        if self._spec.result:
-            dtype = np.dtype(self._spec.result(signature, *operands)[1])
-            if getattr(result, "dtype", None) != dtype:
-                raise Mismatch(
-                    f"the result is {getattr(result, 'dtype', type(result))}, not {dtype}"
-                )
+        if forms := self._spec.forms(signature, operands):
+            compare_forms((result,) if self._spec.result else result, forms)
         return _on_host(result)
 
     def _judge(self, result: Any, kernel: Kernel, config: Config) -> None:

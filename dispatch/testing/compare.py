@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.signature import Signature
-from ..runtime.spec import Expected, Operands, OpSpec
+from ..runtime.spec import Expected, Operands, OpSpec, Results
 
 
 class Mismatch(AssertionError):
@@ -48,6 +48,22 @@ def compare_with_literal(actual: Any, literal: Any) -> None:
         compare(actual, Expected(np.asarray(literal).astype(actual.dtype), 0.0))
     else:
         compare(actual, Expected(literal))
+
+
+def compare_forms(results: Any, forms: Results) -> None:
+    """Against the op's rule. A plain number counts as an array with no axes."""
+    if not isinstance(results, tuple) or len(results) != len(forms):
+        raise Mismatch(f"it did not return {len(forms)} results")
+    for result, form in zip(results, forms, strict=True):
+        if form is None and result is None:
+            continue
+        array = np.asarray(result) if type(result) in (int, float) else result
+        shape, dtype = form or ((), None)
+        if getattr(array, "dtype", type(array)) != dtype:
+            raise Mismatch(f"the result is {getattr(array, 'dtype', type(array))}, not {dtype}")
+        lengths = zip(shape, array.shape, strict=False)
+        if len(shape) != array.ndim or any(wanted not in (None, n) for wanted, n in lengths):
+            raise Mismatch(f"the result has shape {array.shape}, not {shape}")
 
 
 def compare_bits(actual: Any, earlier: Any) -> None:

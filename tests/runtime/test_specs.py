@@ -10,6 +10,7 @@ import dispatch
 from dispatch.plugin import ArrayShape, Role
 from dispatch.runtime import registry
 from dispatch.testing import arrangements
+from dispatch.testing.compare import Mismatch, compare_forms
 from support import W
 
 every_op = pytest.mark.parametrize("spec", registry.core_ops.values(), ids=registry.core_ops)
@@ -43,7 +44,7 @@ def test_the_typed_function_declares_and_takes_a_backend(spec, rng):
 
 @every_op
 def test_shapes_alone_give_the_results_shape(spec, rng):
-    if spec.result is None or spec.name in SHAPED_BY_VALUES:
+    if spec.writes or spec.name in SHAPED_BY_VALUES:
         blank = arrangements.arranged(valid_cases(spec, rng)[-1].arguments, shape_of)
         with pytest.raises(TypeError):
             spec.result_of(*blank.args, **blank.kwargs)
@@ -57,9 +58,20 @@ def test_shapes_alone_give_the_results_shape(spec, rng):
             continue
         with warnings.catch_warnings(action="ignore"):
             real = dispatch.call(spec.name, *case.arguments.args, **case.arguments.kwargs)
-        assert form == (real.shape, real.dtype), case.name
+        compare_forms(*((real, form) if spec.results else ((real,), (form,))))
         answered += 1
     assert answered
+
+
+def test_the_shapes_of_several_results():
+    spec = dispatch.plugin.spec_of("permute_sparse_features")
+    arrays = np.array([1, 0, 1]), np.ones((2, 5), np.int32), np.zeros(10, np.float16)
+    forms = spec.result_of(*map(shape_of, arrays))
+    assert forms == (((3, 5), np.int32), ((None,), np.float16), None)
+    lengths, values, _ = dispatch.call(spec.name, *arrays)
+    for wrong in ((lengths.T, values, None), (lengths, values, values), (lengths, values)):
+        with pytest.raises(Mismatch):
+            compare_forms(wrong, forms)
 
 
 def shape_of(array):

@@ -13,7 +13,7 @@ from ...arrays.transfers import download
 from ...runtime.operands import Lengths, Values
 from ...runtime.options import FLAG
 from ...runtime.signature import Signature
-from ...runtime.spec import OpSpec, Prepared, Work
+from ...runtime.spec import OpSpec, Prepared, Results, Work
 from ..definition import Examples, core_op, keyed_by
 from .arguments import as_companion, as_feature_lengths, check_lengths
 
@@ -62,6 +62,16 @@ def prepare(
     return key, (counts, ids, blocks, parts, companion)
 
 
+def results(signature: Signature, *operands: Any) -> Results:
+    lengths, indices, _, shards, weights = operands
+    return (
+        ((shards, *lengths.shape), lengths.dtype),
+        (indices.shape, indices.dtype),
+        None if weights is None else (weights.shape, weights.dtype),
+        (indices.shape, np.int64),
+    )
+
+
 def diagnose(
     signature: Signature, lengths: Lengths, indices: Array, block_sizes: Array, *_: Any
 ) -> None:
@@ -104,6 +114,7 @@ SPEC = OpSpec(
     operands=BucketizeOperands,
     options={"weighted": FLAG},
     describe=keyed_by(NAME, ["weighted"], ["items", "bags"]),
+    results=results,
     reference=reference,
     reference_cost=lambda s, threads: 60 + 0.08 * s["items"] + 0.005 * s["bags"],
     diagnose=diagnose,

@@ -13,7 +13,7 @@ from ...arrays.transfers import download
 from ...runtime.operands import Lengths, Permutation, Values
 from ...runtime.recipes import FIRST_AXIS, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Operands, OpSpec, Prepared, Work
+from ...runtime.spec import Operands, OpSpec, Prepared, Results, Work
 from ..bags.faults import outside
 from ..definition import Examples, core_op, keyed_by
 from .arguments import as_companion, as_feature_lengths, as_items, check_lengths, item_bytes
@@ -64,6 +64,11 @@ def guard(call: Recipe, order: Array, lengths: Array, values: Array, weights: Ar
     )
 
 
+def results(signature: Signature, order: Array, lengths: Array, *jagged: Array) -> Results:
+    moved = (None if x is None else ((None, *x.shape[1:]), x.dtype) for x in jagged)
+    return ((len(order), lengths.shape[1]), lengths.dtype), *moved
+
+
 def diagnose(
     signature: Signature, permutation: Permutation, lengths: Lengths, values: Array, _: Array
 ) -> None:
@@ -96,6 +101,7 @@ SPEC = OpSpec(
     operands=SparseOperands,
     guard=guard,
     describe=keyed_by(NAME, ["item_bytes"], ["items", "bags", "features"]),
+    results=results,
     reference=reference,
     reference_cost=lambda s, threads: (
         30 + s["features"] + s["bags"] / 400 + s["items"] * s["item_bytes"] / 8000

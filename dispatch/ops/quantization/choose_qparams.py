@@ -15,7 +15,7 @@ from ...runtime.operands import Values
 from ...runtime.options import FLAG
 from ...runtime.recipes import ALL_AXES, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Operands, OpSpec, Prepared, Work
+from ...runtime.spec import Operands, OpSpec, Prepared, Results, Work
 from ..definition import Examples, core_op, keyed_by
 from .affine import CODES, RANGES, REALS, as_code_type, as_real
 from .channels import split_at
@@ -53,6 +53,12 @@ def guard(call: Recipe, x: Array, *shape: int) -> Operands:
     if call.value("axis") is not None:
         return call.passed("x", x), *shape
     return call.passed("x", x, ALL_AXES), 1, 1, call.size("x", ALL_AXES)
+
+
+def results(signature: Signature, x: Array, outer: int, channels: int, inner: int) -> Results:
+    if signature["per_channel"]:
+        return ((channels,), np.float32), ((channels,), np.int32)
+    return ((), float), ((), int)
 
 
 def reference(signature: Signature, x: Array, *shape: int) -> tuple[Any, Any]:
@@ -93,6 +99,7 @@ SPEC = OpSpec(
     options={"dtype": REALS, "codes": CODES, "symmetric": FLAG, "per_channel": FLAG},
     guard=guard,
     describe=keyed_by("choose_qparams", ["dtype", "codes", "symmetric", "per_channel"], ["size"]),
+    results=results,
     reference=reference,
     reference_cost=lambda signature, threads: 30 + 0.001 * signature["size"],
     diagnose=diagnose,

@@ -17,7 +17,7 @@ from ...runtime.options import Option
 from ...runtime.patches import reading, takes_turns
 from ...runtime.recipes import FIRST_AXIS, LEADING_AXES, NO_AXES, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Results, Work
 from ...tables.table import Table, as_table
 from ..definition import Examples, core_op, keyed_by
 from ..table_options import TABLE_OPTIONS
@@ -98,6 +98,11 @@ def guard(call: Recipe, table: Table, queries: Array, k: int, flags: Array, *bag
     return call.table("table", table, rows), vectors, k, call.passed("allowed", flags), *bags
 
 
+def results(signature: Signature, table: Table, queries: Array, k: int, *filters: Any) -> Results:
+    shape = (*queries.shape[:-1], k)
+    return (shape, np.float32), (shape, np.int64)
+
+
 @takes_turns
 @np.errstate(all="ignore")
 def reference(signature: Signature, table: Table, queries: Array, k: int, *filters: Any) -> Found:
@@ -148,6 +153,7 @@ SPEC = OpSpec(
     options={**TABLE_OPTIONS, "metric": Option("dot"), **dict.fromkeys(FILTERS, Option(False))},
     guard=guard,
     describe=keyed_by("top_k", ["metric", *FILTERS], ["rows", "queries", "k"]),
+    results=results,
     reference=reference,
     reference_cost=reference_cost,
     diagnose=diagnose,

@@ -13,7 +13,7 @@ from ...runtime.operands import Gradient, Ids, Lengths, Offsets, Role, Weights
 from ...runtime.options import FLAG, Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature, class_size
-from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Results, Work
 from ...tables.table import Table, as_table
 from ..bags.forms import BAG_OPTIONS, BOUNDS, MODES, is_unsigned, refuse_weights
 from ..definition import Examples, core_op
@@ -106,6 +106,11 @@ def describe(key: tuple[Any, ...]) -> Signature:
     return Signature(NAME, device, sizes, **facts, **options, unsigned=unsigned)
 
 
+def results(signature: Signature, *operands: Any) -> Results:
+    grad = BackwardOperands(*operands).grad
+    return ((None,), np.int64), ((None, grad.shape[1]), grad.dtype)
+
+
 def reference(signature: Signature, *operands: Any) -> tuple[Array, Array]:
     call = BackwardOperands(*operands)
     return _summed(call.table, checked_uses(signature, call)[0], call.grad, call.grad.dtype)
@@ -154,6 +159,7 @@ SPEC = OpSpec(
     },
     guard=guard,
     describe=describe,
+    results=results,
     reference=reference,
     reference_cost=lambda s, threads: 200 + s["lookups"] * (0.2 + 0.003 * s["dim"]),
     diagnose=lambda signature, *operands: diagnose_uses(signature, BackwardOperands(*operands)),
