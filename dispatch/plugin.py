@@ -30,9 +30,9 @@ from .runtime.hooks import API_VERSION, hookimpl
 from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.operands import Role
 from .runtime.options import Option, options_for
-from .runtime.patches import PATCH_COUNTS, settled
+from .runtime.patches import PATCH_COUNTS, rerun_if_torn
 from .runtime.policy import current_settings
-from .runtime.recipes import ALL_AXES, FIRST_AXIS, LEADING_AXES, Recipe
+from .runtime.recipes import ALL_AXES, FIRST_AXIS, LEADING_AXES, NO_AXES, Recipe
 from .runtime.signature import Signature
 from .runtime.spec import Arguments, Case, Expected, OpSpec, Prepared, Work, Workload
 from .tables.formats import ROW_FORMATS, row_bytes, row_format
@@ -47,6 +47,7 @@ __all__ = [
     "API_VERSION",
     "FIRST_AXIS",
     "LEADING_AXES",
+    "NO_AXES",
     "PATCH_COUNTS",
     "ROW_FORMATS",
     "Arguments",
@@ -99,12 +100,12 @@ __all__ = [
     "options_for",
     "product_of",
     "requires",
+    "rerun_if_torn",
     "result_type",
     "row_bytes",
     "row_chunks",
     "row_format",
     "row_options",
-    "settled",
     "spec_of",
     "tensor_access",
     "tensor_maker",

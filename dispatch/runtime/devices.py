@@ -12,7 +12,7 @@ from ..arrays.transfers import download, upload
 from . import registry
 from .errors import BackendError
 from .faults import raise_recorded
-from .patches import settling
+from .patches import with_whole_rows
 from .policy import current_settings
 from .settings import checked
 
@@ -33,7 +33,7 @@ def to_device(value: Any, device: str) -> Any:
     value = _movable(value)
     if any(device_of(array) not in (HOST, name) for array in arrays_in(value)):
         value = to_host(value)
-    return settling(upload)(value, memory)
+    return with_whole_rows(upload)(value, memory)
 
 
 @untraced
@@ -61,7 +61,7 @@ def synchronize() -> None:
             raise_recorded(backend.device)
 
 
-@settling
+@with_whole_rows
 def _downloaded(*arrays: Array) -> list[Array]:
     return [download(array) for array in arrays]
 

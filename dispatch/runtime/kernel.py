@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from ..arrays.wording import quoted
 from .guards import GuardSupport
-from .patches import settling
+from .patches import with_whole_rows
 from .signature import Signature
 
 Config = Mapping[str, int | str | bool]
@@ -75,8 +75,8 @@ class Kernel:
     configs: `(signature, threads)` to the tunable configurations, the default first.
     variant: `(signature, config)` to a more precise name than `name`, for reports.
     guard: the plugin's native guard, which lets repeated calls skip `prepare`.
-    settle: wraps a bound function that reads tables, so that it sees whole rows during
-        `Table.set_rows`. Replace it only with a faster equal.
+    with_whole_rows: wraps a bound function that reads tables, so that it sees no half-written row
+        during `Table.set_rows`. Replace it only with a faster equal.
     out: the outputs that the bound function fills when given `out=`: aligned C-contiguous ones,
         or also 2-D ones with contiguous rows. Any other gets a copy of the result.
     repeatable: whether the result has the same bits on every run, thread count and arrangement.
@@ -93,7 +93,7 @@ class Kernel:
     configs: Callable[[Signature, int], Sequence[Config]] = _one_config
     variant: Callable[[Signature, Config], str] | None = None
     guard: GuardSupport | None = None
-    settle: Callable[[Runner], Runner] = settling
+    with_whole_rows: Callable[[Runner], Runner] = with_whole_rows
     out: Outputs = "never"
     repeatable: bool = True
     configs_agree: bool = True

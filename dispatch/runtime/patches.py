@@ -1,8 +1,8 @@
 """Writing rows while other threads read them. Readers take no lock unless a write met them.
 
 A reader notes `COUNTS[ENDED]`, runs, and compares that with `COUNTS[BEGUN]`. If they are equal, no
-write was under way at any time. Otherwise `settled` looks whether one touched the call's arrays,
-and if so runs it again in a turn of its own. Turns go in order of arrival, so nobody starves.
+write was under way at any time. Otherwise `rerun_if_torn` looks whether one touched the call's
+arrays, and if so runs it again in a turn of its own. Turns go in order of arrival, so none starves.
 A read that is too long to repeat takes turns from the start, and gives way to each writer.
 """
 
@@ -23,7 +23,7 @@ from ..arrays.overlap import span_of
 
 BEGUN, ENDED = 0, 1
 COUNTS = array.array("q", [0, 0])
-# The same memory, for a native `Kernel.settle`.
+# The same memory, for a native `Kernel.with_whole_rows`.
 PATCH_COUNTS = np.frombuffer(memoryview(COUNTS).toreadonly(), np.int64)
 MOST_REMEMBERED = 1024
 
@@ -47,18 +47,24 @@ _turns: list[_Turn] = []
 _written: dict[tuple[Span, ...] | None, float] = {None: 0}
 
 
-def settling(runner: Callable[..., Any]) -> Callable[..., Any]:
+def with_whole_rows(runner: Callable[..., Any]) -> Callable[..., Any]:
     """`runner`, which must write nothing but its result, made to see each row whole."""
 
     def run(*operands: Any, **out: Any) -> Any:
         seen = COUNTS[ENDED]
         result = runner(*operands, **out)
-        return result if COUNTS[BEGUN] == seen else settled(seen, result, runner, *operands, **out)
+        return (
+            result
+            if COUNTS[BEGUN] == seen
+            else rerun_if_torn(seen, result, runner, *operands, **out)
+        )
 
     return run
 
 
-def settled(seen: int, result: Any, runner: Callable[..., Any], *operands: Any, **out: Any) -> Any:
+def rerun_if_torn(
+    seen: int, result: Any, runner: Callable[..., Any], *operands: Any, **out: Any
+) -> Any:
     """A call's result, or that of a second run if its arrays were written since `seen`."""
     if getattr(getattr(runner, "func", runner), "takes_turns", False):
         return result

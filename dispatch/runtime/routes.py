@@ -85,7 +85,7 @@ def bind(
         runner = after_recorded(staged(runner, device, moves_data), device)
     # An op that names no operands may read tables too.
     if not spec.writes and (spec.positions(Role.TABLE) or not spec.operands):
-        runner = offer.kernel.settle(runner)
+        runner = offer.kernel.with_whole_rows(runner)
     return Binding(
         spec, signature, offer.kernel, launch, runner, offer, device, moves_data, bool(deferred)
     )

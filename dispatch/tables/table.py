@@ -14,7 +14,7 @@ from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array
 from ..arrays.tensors import packed_bytes, table_behind, untraced
 from ..runtime.calls import call_unforced
-from ..runtime.patches import reading, settling
+from ..runtime.patches import reading, with_whole_rows
 from .checkpoints import opened_table
 from .encoding import as_real_array, encoded
 from .files import named_table, table_entries
@@ -216,7 +216,7 @@ class Table(Weights):
         """
         ids = chosen_rows(rows, self.rows, self.device)
         if self.device == HOST:
-            values = settling(_gathered)(self, ids.reshape(-1)).to_array()
+            values = with_whole_rows(_gathered)(self, ids.reshape(-1)).to_array()
         else:
             values = call_unforced("embedding_bag", self, ids.reshape((ids.size, 1)))
         shaped: NDArray[np.float32] = values.reshape((*ids.shape, self.dim))

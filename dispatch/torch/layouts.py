@@ -108,7 +108,7 @@ def result_width(op: str, tensors: Sequence[Tensor], layout: str, **options: Any
     group = _assembled(tensors, layout, _shape_only)
     ids, offsets = ArrayShape((1,), np.int64), ArrayShape((len(group.dims) + 1,), np.int64)
     subject = group.tables[0] if op == "embedding_bag" else group
-    return spec_of(op).result_of(subject, ids, offsets, **options)[0][1]
+    return int(spec_of(op).result_of(subject, ids, offsets, **options)[0][1])
 
 
 def data_of(table: Table) -> Tensor:

@@ -169,7 +169,7 @@ def test_signatures_are_those_of_pytorch(name):
 def test_modules_equal_those_of_pytorch(options, index_type):
     theirs, mine = (owner.EmbeddingBag(ROWS, DIM, **options) for owner in (nn, ours))
     mine.load_state_dict(theirs.state_dict())
-    # Repeated calls take a shortcut, which must give the same.
+    # Repeated calls pass the guard, which must give the same.
     for seed in range(20):
         assert_same_pass(
             mine, theirs, *(x.to(index_type) for x in bags(seed, 12)), atol=1e-4, rtol=0

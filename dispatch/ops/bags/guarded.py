@@ -57,7 +57,7 @@ def guarded_padding(call: Recipe, padding: int) -> Source | int:
 
 
 def _rectangular(call: Recipe, bags: Bags) -> GuardedBags:
-    shape = getattr(call.value("indices"), "shape", ())
+    shape: tuple[int, ...] = getattr(call.value("indices"), "shape", ())
     if len(shape) != 2 or shape[0] != bags.count:
         raise NotPlainError
     indices = call.converted("flat", call.passed("indices", bags.indices.reshape(shape), ALL_AXES))

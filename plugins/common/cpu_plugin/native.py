@@ -61,7 +61,7 @@ def native_kernel(op: str, microseconds: Callable[[Signature], float], **details
     return Kernel(
         op=op,
         name=f"{op}_{BACKEND}",
-        settle=_library.settling,
+        with_whole_rows=_library.with_whole_rows,
         cost=lambda signature, threads: spread(microseconds(signature), threads),
         **{"bind": bind, "guard": GUARD, **details},
     )

@@ -12,7 +12,7 @@
 #include "guard/guard.h"
 #include "guard/python_calls.h"
 #include "runtime/pool.h"
-#include "runtime/settling.h"
+#include "runtime/whole_rows.h"
 
 namespace py = pybind11;
 
@@ -248,5 +248,6 @@ PYBIND11_MODULE(_dispatch_kernels, module, py::mod_gil_not_used()) {
   module.def(
       "make_guard", [](py::handle types) { return dispatch::guard::make_guard(py::none(), types); },
       "A guard for arrays on the host.");
-  module.def("settling", &dispatch::settling, "A runner that sees patched rows whole.");
+  module.def("with_whole_rows", &dispatch::with_whole_rows,
+             "A runner that sees patched rows whole.");
 }

@@ -1,4 +1,4 @@
-#include "runtime/settling.h"
+#include "runtime/whole_rows.h"
 
 #include <algorithm>
 #include <atomic>
@@ -14,16 +14,16 @@ constexpr int kMostValues = 32;
 enum Count { kBegun, kEnded };
 
 // A runner, and what it needs of `dispatch.plugin`.
-struct Settling {
-  py::object runner, settled;
+struct Reading {
+  py::object runner, rerun_if_torn;
   const int64_t* counts;
 
   int64_t writes(Count which) const { return __atomic_load_n(counts + which, __ATOMIC_ACQUIRE); }
 };
 
-PyObject* run_settling(PyObject* capsule, PyObject* const* args, Py_ssize_t count,
-                       PyObject* names) {
-  const auto& self = *static_cast<const Settling*>(PyCapsule_GetPointer(capsule, nullptr));
+PyObject* run_with_whole_rows(PyObject* capsule, PyObject* const* args, Py_ssize_t count,
+                              PyObject* names) {
+  const auto& self = *static_cast<const Reading*>(PyCapsule_GetPointer(capsule, nullptr));
   const int64_t ended = self.writes(kEnded);
   PyObject* result = PyObject_Vectorcall(self.runner.ptr(), args, count, names);
   std::atomic_thread_fence(std::memory_order_acquire);
@@ -37,25 +37,26 @@ PyObject* run_settling(PyObject* capsule, PyObject* const* args, Py_ssize_t coun
     PyErr_SetString(PyExc_TypeError, "the native kernel expected fewer operands");
   } else if (seen) {
     std::copy_n(args, given, values + 3);
-    whole = PyObject_Vectorcall(self.settled.ptr(), values, 3 + count, names);
+    whole = PyObject_Vectorcall(self.rerun_if_torn.ptr(), values, 3 + count, names);
   }
   Py_XDECREF(seen);
   Py_DECREF(result);
   return whole;
 }
 
-PyMethodDef definition = {"settling_kernel",
-                          reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run_settling)),
-                          METH_FASTCALL | METH_KEYWORDS, nullptr};
+PyMethodDef definition = {
+    "kernel_with_whole_rows",
+    reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(run_with_whole_rows)),
+    METH_FASTCALL | METH_KEYWORDS, nullptr};
 
 }  // namespace
 
-py::object settling(py::object runner) {
+py::object with_whole_rows(py::object runner) {
   const py::module_ core = py::module_::import("dispatch.plugin");
   const py::object counts = core.attr("PATCH_COUNTS");
   const auto* first = static_cast<const int64_t*>(Value(counts.ptr()).integers().data);
-  const py::capsule owner(new Settling{runner, core.attr("settled"), first},
-                          [](void* owned) { delete static_cast<Settling*>(owned); });
+  const py::capsule owner(new Reading{runner, core.attr("rerun_if_torn"), first},
+                          [](void* owned) { delete static_cast<Reading*>(owned); });
   PyObject* function = PyCFunction_New(&definition, owner.ptr());
   if (!function) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(function);
