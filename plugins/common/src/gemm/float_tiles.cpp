@@ -15,14 +15,19 @@ struct FloatLanes : FloatSums {
 
 // A step multiplies the low half of each column's pair, then the high one.
 struct Bfloat16Lanes : FloatSums {
-  static constexpr int kPhases = 2, kVectorBytes = 4 * kLanes, kUnroll = 2;
+  static constexpr int kPhases = 2, kVectorBytes = 4 * kLanes, kUnroll = 1;
   static constexpr Factors kFactors = Factors::kWidened;
 
   static DISPATCH_INLINE Sum columns(const uint8_t* b, int high) {
     using namespace simd;
-    // Loading the pairs again is free, and keeping them would take registers from the sums.
+    // Loading the pairs and the mask again is free, and keeping them would take the sums'
+    // registers.
+    static constexpr uint32_t kHighHalf = 0xFFFF0000;
     const Ints pairs = as_ints(load(high ? opaque(b) : b));
-    return as_floats(high ? bit_and(pairs, splat_int(0xFFFF0000)) : mul(pairs, splat_int(1 << 16)));
+    if (!high) return as_floats(mul(pairs, splat_int(1 << 16)));
+    const auto* mask = &kHighHalf;
+    __asm__ volatile("" : "+r"(mask));
+    return as_floats(bit_and(pairs, as_ints(broadcast(mask))));
   }
 };
 
