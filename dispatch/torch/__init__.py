@@ -1,7 +1,8 @@
 """PyTorch's embedding functions and modules on our kernels. Importing this imports PyTorch."""
 
-from . import stored_ops  # noqa: F401  It gives stored weights their ops.
+from . import stored_ops, tied_layers  # noqa: F401  They give stored weights their ops.
 from .conversion import convert, restore
+from .dense_layers import Linear
 from .functions import embedding, embedding_bag
 from .fused_handle import fused_optimizer
 from .modules import Embedding, EmbeddingBag
@@ -10,6 +11,7 @@ from .table_batched import TableBatchedEmbeddingBag
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "Linear",
     "TableBatchedEmbeddingBag",
     "convert",
     "embedding",

@@ -15,6 +15,7 @@ from ..tables.encoding import as_method
 from ..tables.formats import row_format
 from ..tables.table import as_table_type
 from .checkpoints import add_hooks, remove_hooks, stored_weights
+from .dense_conversion import Layers, restore_layer
 from .modules import Holder, TableModule
 from .pages import ask_for_huge_pages
 from .planning import Plan
@@ -28,6 +29,7 @@ def convert(
     model: nn.Module,
     *,
     dtype: Any = None,
+    dense: str | None = None,
     method: str | None = None,
     optimizer: Optimizer | torch.optim.Optimizer | None = None,
     select: Callable[[str, nn.Module], bool] | None = None,
@@ -39,6 +41,8 @@ def convert(
 
     dtype: store the tables as "int8", "int4", "int2" or a float type. Weights and results still
         look as they did.
+    dense: run `nn.Linear` as "float32", "bfloat16" or "int8" in `eval()` mode, when no gradient
+        is needed.
     method: how to quantize, as for `Table.from_array`.
     optimizer: the model's own PyTorch optimizer, whose `step` then gives the tables to our kernel,
         or a rule from `dispatch.optim` to step them with.
@@ -56,6 +60,7 @@ def convert(
     if not (select is None or callable(select)):
         raise TypeError(f"select must be a function of a name and a module, not {select!r:.80}")
     plan = Plan(model, dtype, method, optimizer, select)
+    layers = Layers(plan, dense)
     for title, notes in plan.notes().items():
         lines = (f"\n  {name or 'the model'}: {note}" for name, note in notes.items())
         warnings.warn(f"{title}:{''.join(lines)}", stacklevel=2)
@@ -63,6 +68,7 @@ def convert(
     for change in plan.changes.values():
         if change.apply is not None:
             change.apply()
+    layers.apply()
     for weight, stored in plan.stored.items():
         _store(weight, stored)
     for module in plan.names:
@@ -93,6 +99,7 @@ def restore(model: nn.Module) -> Any:
         values = {weight: weight.detach().clone() for weight in weights}
     for module in modules:
         remove_hooks(module)
+        restore_layer(module)
         if isinstance(module, TableModule) and module.original is not None:
             _restore_class(module)
     for weight, floats in values.items():

@@ -67,7 +67,7 @@ class Plan:
         self.stored: dict[Tensor, Tensor] = {}
         self.rules: dict[Any, FusedOptimizer | None] = {}
         self.stepped: list[Any] = []
-        self._reasons: dict[str, str] = {}
+        self.reasons: dict[str, str] = {}
         self._raised: dict[str, str] = {}
         self._visit(model, set())
         if dtype or optimizer is not None:
@@ -77,7 +77,7 @@ class Plan:
     def notes(self) -> dict[str, dict[str, str]]:
         """What the user must be told, by a title and the modules' names."""
         raised = f"these tables get {TIED_TYPE}, since fewer bits would ruin a tied layer"
-        notes = {"these modules stay as they are": self._reasons, raised: self._raised}
+        notes = {"these modules stay as they are": self.reasons, raised: self._raised}
         return {title: each for title, each in notes.items() if each}
 
     def _visit(self, module: nn.Module, seen: set[nn.Module]) -> None:
@@ -92,7 +92,7 @@ class Plan:
                 self.changes[module] = self._checked(handler.plan(module))
                 seen.update(self.changes[module].holders)
             except Stays as reason:
-                self._reasons[name] = str(reason)
+                self.reasons[name] = str(reason)
         if handler is None or handler.has_plain_children:
             for child in module._modules.values():
                 if child is not None:
@@ -134,7 +134,7 @@ class Plan:
             for module, other in tied.items():
                 del self.changes[module]
                 user = "another of its tables" if other is module else self.names[other]
-                self._reasons[self.names[module]] = f"it shares a weight with {user or 'the model'}"
+                self.reasons[self.names[module]] = f"it shares a weight with {user or 'the model'}"
 
     def _tied(self, pairs: list[Any]) -> dict[nn.Module, nn.Module]:
         owners = {h: module for module, change in self.changes.items() for h in change.holders}

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_in_functorch
 from torch._C import _current_graph_task_id as backward_pass
 from torch._C import _disabled_torch_function_impl as no_torch_function
+from torch._C import _is_cow_tensor as is_watched
 from torch._C import _is_tracing as is_jit_tracing
 from torch._C import _len_torch_dispatch_stack as active_modes
 from torch._C._dynamo.guards import TensorGuards
@@ -28,6 +29,7 @@ __all__ = [
     "backward_pass",
     "is_in_functorch",
     "is_jit_tracing",
+    "is_watched",
     "no_torch_function",
     "tree_leaves",
     "tree_map_only",
@@ -107,6 +109,26 @@ def become(tensor: Tensor, other: Tensor) -> None:
         # Assigning them is what ties them to autograd.
         tensor._backward_hooks = tensor._backward_hooks
         tensor._post_accumulate_grad_hooks = tensor._post_accumulate_grad_hooks
+
+
+def watch_for_writes(tensor: Tensor) -> bool:
+    """Make `is_watched` true until someone asks for a writable pointer, if its memory allows.
+
+    The lazy copy goes at once, so no write ever has to copy anything.
+    """
+    try:
+        torch._lazy_clone(tensor.detach())
+    except RuntimeError:  # PyTorch's allocator does not own the memory.
+        return False
+    return True
+
+
+def has_other_holders(tensor: Tensor) -> bool:
+    """Whether a view, an array or an export may hold a pointer to its memory."""
+    storage = tensor.untyped_storage()
+    # Graphs hold a tensor that requires a gradient, but DLPack cannot.
+    is_held = not tensor.requires_grad and tensor._use_count() > 1
+    return bool(is_held or torch._C._storage_Use_Count(storage._cdata) > 2)
 
 
 def mark_as_parameter(tensor: Tensor) -> None:
