@@ -17,7 +17,8 @@ from ..ops.bags.table_batched_embedding_bag import SPEC, GroupOperands
 from ..ops.training.gradients import as_grad
 from ..runtime.calls import call_unforced
 from ..runtime.spec import Arguments
-from ..tables.group import PRUNED, TableGroup
+from ..tables.group import TableGroup
+from ..tables.group_arguments import PRUNED
 from .placement import Shard
 
 

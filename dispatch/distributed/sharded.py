@@ -203,7 +203,7 @@ def _outline(group: TableGroup) -> TableGroup:
     blanks = [np.broadcast_to(np.float32(0), (table.rows, table.dim)) for table in group.tables]
     remappings = [None if r is None else mapped_alone(r) for r in group.index_remapping]
     outline = TableGroup(blanks, group.feature_table_map, remappings, group.feature_names)
-    return outline.borrow(index_remapping=group.loans.get("index_remapping", []))
+    return outline.watching(index_remapping=group.watched.get("index_remapping", []))
 
 
 def _rows_of(table: Table, shard: Shard, mmap: bool) -> Table:

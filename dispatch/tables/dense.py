@@ -6,7 +6,8 @@ from typing import Any
 
 from ..arrays.convert import as_choice
 from .packed import PackedMatrix, pack
-from .table import Table, as_real_matrix
+from .table import Table
+from .table_arguments import as_real_matrix
 
 DENSE_TYPES = ("float32", "bfloat16", "int8")
 # With fewer outputs, most of a panel would be padding.

@@ -27,7 +27,7 @@ class Fixed:
         raise AttributeError(f"a {kind}'s {name} cannot be changed; make a new {kind}")
 
 
-class Loan(NamedTuple):
+class WatchedTensor(NamedTuple):
     """A tensor whose memory is viewed. PyTorch may move that memory, and free the old."""
 
     name: str
@@ -35,9 +35,9 @@ class Loan(NamedTuple):
     place: tuple[Any, ...]
 
 
-def loans_on(value: Any, name: str) -> list[Loan]:
+def tensors_to_watch(value: Any, name: str) -> list[WatchedTensor]:
     has_memory = hasattr(value, "data_ptr") and not hasattr(value, "__dispatch_values__")
-    return [Loan(name, value, _place(value))] if has_memory else []
+    return [WatchedTensor(name, value, _place(value))] if has_memory else []
 
 
 def _place(tensor: Any) -> tuple[Any, ...]:
@@ -47,8 +47,8 @@ def _place(tensor: Any) -> tuple[Any, ...]:
 class Weights(Fixed, ArrayHolder):
     """What tables, groups and packed matrices share."""
 
-    __slots__ = ("_loans", "_own_file")
-    _loans: dict[str, list[Loan]]
+    __slots__ = ("_own_file", "_watched")
+    _watched: dict[str, list[WatchedTensor]]
     _own_file: Target  # Set if this is all of a file that dispatch saved, mapped for writing.
 
     @property
@@ -81,29 +81,29 @@ class Weights(Fixed, ArrayHolder):
         return is_own
 
     @property
-    def loans(self) -> dict[str, list[Loan]]:
-        return getattr(self, "_loans", {})
+    def watched(self) -> dict[str, list[WatchedTensor]]:
+        return getattr(self, "_watched", {})
 
-    def borrow(self, **loans: list[Loan]) -> Self:
+    def watching(self, **watched: list[WatchedTensor]) -> Self:
         """From now on, reading each named attribute is an error if one of its tensors moved."""
-        if any(loans.values()):
-            self._loans = loans
-            object.__setattr__(self, "__class__", _borrowing(type(self), *loans))
+        if any(watched.values()):
+            self._watched = watched
+            object.__setattr__(self, "__class__", _watching_class(type(self), *watched))
         return self
 
-    def viewing(self, source: Self) -> Self:
-        """Take over the loans of the value that this was mapped from, unless it is a copy."""
-        is_view = source.loans and any(map(share_bytes, self.arrays(), source.arrays()))
-        return self.borrow(**source.loans) if is_view else self
+    def watching_as(self, source: Self) -> Self:
+        """Watch the tensors of the value that this was mapped from, unless it is a copy."""
+        is_view = source.watched and any(map(share_bytes, self.arrays(), source.arrays()))
+        return self.watching(**source.watched) if is_view else self
 
 
 @functools.cache
-def _borrowing(kind: Any, *parts: str) -> Any:
+def _watching_class(kind: Any, *parts: str) -> Any:
     """A subclass that checks, so that values in other memory pay nothing."""
 
     def checked(part: str, slot: Any) -> property:
         def read(self: Weights) -> Any:
-            for name, tensor, place in self._loans[part]:
+            for name, tensor, place in self._watched[part]:
                 if _place(tensor) != place:
                     raise ValueError(
                         f"the tensor given as {name} has moved or changed shape, as by"

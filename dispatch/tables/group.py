@@ -8,29 +8,28 @@ import itertools
 import json
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from ..arrays.convert import as_indices, as_int, check_ndim, entry, was_unsigned
-from ..arrays.holders import HOST, Array, device_of
+from ..arrays.convert import as_indices
+from ..arrays.holders import Array
 from ..arrays.overlap import WrittenArrays, check_writable, share_bytes
 from ..arrays.tensors import untraced
 from ..runtime.patches import reading
 from ..runtime.signature import size_class
 from .aliases import aliased_pair
 from .files import described_table, table_entries
-from .fixed import Fixed, Weights, loans_on
+from .fixed import Fixed, Weights, tensors_to_watch
 from .formats import TableFormat
+from .group_arguments import as_feature_map, as_feature_names, as_ordered, as_remappings
 from .mapping import Target, flush, targets_of
 from .saved import Saved, opened, save
 from .storage import MapMode, is_mapped, own_copy
 from .table import Table, as_table, wrap
 from .tensor_files import Stream, stream_of
-
-PRUNED = -1
 
 
 class GroupFormat(Fixed):
@@ -107,14 +106,15 @@ class TableGroup(Weights):
                     f" but tables[0] is on {members[0].device}"
                 )
         given = () if index_remapping is None else index_remapping
-        given = _in_order(given, "index_remapping", "arrays or None")
+        given = as_ordered(given, "index_remapping", "arrays or None")
         self._assign(
-            members, _features(feature_table_map, len(members)), _remappings(given, members)
+            members, as_feature_map(feature_table_map, len(members)), as_remappings(given, members)
         )
-        self.feature_names = _names(feature_names, len(self.dims))
-        lent = [loan for t, r in enumerate(given) for loan in loans_on(r, f"index_remapping[{t}]")]
-        held = [loan for table in members for loans in table.loans.values() for loan in loans]
-        self.borrow(held_arrays=held + lent, index_remapping=lent)
+        self.feature_names = as_feature_names(feature_names, len(self.dims))
+        names = (f"index_remapping[{t}]" for t in range(len(given)))
+        remapped = list(itertools.chain(*map(tensors_to_watch, given, names)))
+        held = [each for table in members for part in table.watched.values() for each in part]
+        self.watching(held_arrays=held + remapped, index_remapping=remapped)
 
     @staticmethod
     def load(path: str | os.PathLike[str], mmap: MapMode = True) -> TableGroup:
@@ -169,7 +169,7 @@ class TableGroup(Weights):
         """Raise unless every table can be written without changing another, or being lost."""
         # Reading a table also checks that a tensor under it has not moved.
         is_known = hasattr(self, "_targets")
-        if not is_known or self.loans or not self.written_arrays().are_writable():
+        if not is_known or self.watched or not self.written_arrays().are_writable():
             for position, table in enumerate(self.tables):
                 if isinstance(table.data, np.ndarray):
                     check_writable(table.data, f"table {position}")
@@ -206,7 +206,7 @@ class TableGroup(Weights):
         group = object.__new__(TableGroup)
         group._assign(tables, self.feature_table_map, remappings)
         group.feature_names = self.feature_names
-        return group.viewing(self)
+        return group.watching_as(self)
 
     def summary(self) -> tuple[str, str]:
         counts = collections.Counter(table.summary()[0] for table in self.tables)
@@ -250,7 +250,8 @@ def as_updated_group(group: Any) -> TableGroup:
     given = _listed(group)
     made = TableGroup(given)
     for position, (value, table) in enumerate(zip(given, made.tables, strict=True)):
-        if isinstance(value, Table | np.ndarray) or not table.data.size:
+        is_view = isinstance(value, np.ndarray) and not value.dtype.hasobject
+        if is_view or isinstance(value, Table) or not table.data.size:
             continue
         if not share_bytes(table.data, as_table(value, "group").data):
             raise TypeError(
@@ -261,79 +262,10 @@ def as_updated_group(group: Any) -> TableGroup:
 
 
 def _member(value: Any, name: str) -> Table:
-    return as_table(value, name).borrow(data=loans_on(value, name))
+    return as_table(value, name).watching(data=tensors_to_watch(value, name))
 
 
 def _listed(tables: Any) -> tuple[Any, ...]:
     if isinstance(tables, Table) or getattr(tables, "ndim", 3) < 3:
         return (tables,)
-    return _in_order(tables, "tables", "Tables or 2-D float arrays")
-
-
-def _in_order(values: Any, name: str, what: str) -> tuple[Any, ...]:
-    """A dict would be read as its keys, and a set in any order."""
-    is_scalar = not np.iterable(values)
-    if is_scalar or isinstance(values, Mapping | Set | str):
-        raise TypeError(f"{name} must be a list of {what}, not {type(values).__name__}")
-    return tuple(values)
-
-
-def _features(feature_table_map: Sequence[int] | None, tables: int) -> tuple[int, ...]:
-    if feature_table_map is None:
-        return tuple(range(tables))
-    listed = _in_order(feature_table_map, "feature_table_map", "each feature's table")
-    features = tuple(as_int(table, "each entry of feature_table_map") for table in listed)
-    if not features:
-        raise ValueError("feature_table_map is empty")
-    for position, table in enumerate(features):
-        if not 0 <= table < tables:
-            raise IndexError(
-                f"feature_table_map has {table} at position {position},"
-                f" outside the range [0, {tables})"
-            )
-    return features
-
-
-def _names(feature_names: Sequence[str] | None, features: int) -> tuple[str, ...] | None:
-    if feature_names is None:
-        return None
-    names = _in_order(feature_names, "feature_names", "strings")
-    if len(names) != features:
-        raise ValueError(f"feature_names has {len(names)} entries for {features} features")
-    seen = set()
-    for position, name in enumerate(names):
-        if not isinstance(name, str):
-            raise TypeError(f"feature_names has {name!r:.80} at position {position}, not a string")
-        if name in seen:
-            raise ValueError(f"feature_names has {name!r:.80} twice")
-        seen.add(name)
-    return tuple(map(str.__str__, names))  # An enum's or NumPy's strings become plain ones.
-
-
-def _remappings(given: Sequence[Any], tables: tuple[Table, ...]) -> tuple[Array, ...]:
-    if not given:
-        return (None,) * len(tables)
-    if len(given) != len(tables):
-        raise ValueError(f"index_remapping has {len(given)} entries for {len(tables)} tables")
-    return tuple(map(_remapping, itertools.count(), given, tables))
-
-
-def _remapping(position: int, value: Any, table: Table) -> Array:
-    if value is None:
-        return None
-    name = f"index_remapping[{position}]"
-    remapping = as_indices(value, name, table.device)
-    check_ndim(remapping, name, 1)
-    if device_of(remapping) == HOST:
-        check_remapping(remapping, position, table.rows)
-    return remapping if len(remapping) else None
-
-
-def check_remapping(remapping: Array, table: int, rows: int) -> None:
-    lowest = 0 if was_unsigned(remapping) else PRUNED
-    if len(remapping) and not lowest <= remapping.min() <= remapping.max() < rows:
-        position = int(np.argmax((remapping < lowest) | (remapping >= rows)))
-        raise IndexError(
-            f"index_remapping[{table}] has {entry(remapping, position)} at position {position},"
-            f" which is neither -1 nor in the range [0, {rows})"
-        )
+    return as_ordered(tables, "tables", "Tables or 2-D float arrays")

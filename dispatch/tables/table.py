@@ -9,28 +9,18 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays.convert import FLOAT_NAMES, as_choice, as_int, check_ndim, type_name
+from ..arrays.convert import FLOAT_NAMES, as_choice, check_ndim, type_name
 from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array
 from ..arrays.tensors import packed_bytes, table_behind, untraced
 from ..runtime.calls import call_unforced
 from ..runtime.patches import reading, with_whole_rows
 from .checkpoints import opened_table
-from .encoding import as_real_array, encoded
+from .encoding import encoded
 from .files import named_table, table_entries
-from .fixed import Weights, loans_on
+from .fixed import Weights, tensors_to_watch
 from .foreign import Scales, for_kernels
-from .formats import (
-    PACKED_LAYOUTS,
-    QUANTIZED_BITS,
-    ROW_FORMATS,
-    TABLE_TYPES,
-    TableFormat,
-    as_bits,
-    has_direct_rows,
-    row_format,
-    table_format,
-)
+from .formats import ROW_FORMATS, TableFormat, has_direct_rows, row_format, table_format
 from .indexing import chosen_rows
 from .layout_evidence import check_layout
 from .mapping import flush, is_read_only_map
@@ -38,6 +28,7 @@ from .patching import patch
 from .rows import RowFormat
 from .saved import save
 from .storage import MapMode, is_mapped, own_copy
+from .table_arguments import as_bytes, as_packed_rows, as_real_matrix, as_scale_bias, as_table_type
 from .tensor_files import stream_of
 
 
@@ -96,25 +87,21 @@ class Table(Weights):
         table = packed_table(data, "data", bits, dim, layout)
         if table.format.row.is_packed and table.device == HOST:
             check_layout(table.data, table.format.row, "data")
-        return table.borrow(data=loans_on(data, "data"))
+        return table.watching(data=tensors_to_watch(data, "data"))
 
     @staticmethod
     @untraced
     def from_codes(codes: Any, scale_bias: Any) -> Table:
         """Use uint8 [rows, dim] codes beside float32 [rows, 2] scales and biases. No copy."""
-        loans = {"data": loans_on(codes, "codes"), "scale_bias": loans_on(scale_bias, "scale_bias")}
-        codes = _as_bytes(codes, "codes")
-        was_list = isinstance(scale_bias, list | tuple)
-        scale_bias = as_array(scale_bias, "scale_bias", device_of(codes))
-        if device_of(scale_bias) != device_of(codes):
-            raise ValueError(f"codes is on {codes.device}, but scale_bias is on the host")
-        if scale_bias.dtype.name == "float64" or (was_list and scale_bias.dtype.kind in "fiu"):
-            scale_bias = np.asarray(scale_bias, np.float32)
-        if type_name(scale_bias.dtype) != "float32":
-            raise TypeError(f"scale_bias must be float32, not {scale_bias.dtype}")
+        watched = {
+            "data": tensors_to_watch(codes, "codes"),
+            "scale_bias": tensors_to_watch(scale_bias, "scale_bias"),
+        }
+        codes = as_bytes(codes, "codes")
+        scale_bias = as_scale_bias(scale_bias, codes)
         row, dim = row_format("int8", "split"), codes.shape[1]
         row.check(dim, "codes", codes, scale_bias)
-        return wrap(row, dim, codes, scale_bias).borrow(**loans)
+        return wrap(row, dim, codes, scale_bias).watching(**watched)
 
     @staticmethod
     def load(
@@ -193,7 +180,7 @@ class Table(Weights):
 
     def map_arrays(self, function: Callable[[Array], Array]) -> Table:
         table = wrap(self.format.row, self.dim, *map(function, self.arrays()))
-        return table.viewing(self)
+        return table.watching_as(self)
 
     def summary(self) -> tuple[str, str]:
         layout = self.layout
@@ -275,52 +262,13 @@ def as_table(weight: Any, name: str) -> Table:
     return wrap(ROW_FORMATS[dtype, "plain"], array.shape[1], data)
 
 
-def as_real_matrix(value: Any, name: str, device: str | None = None) -> Array:
-    """A 2-D array of real numbers, in whatever type and layout it has."""
-    array = as_real_array(value, name, device)
-    check_ndim(array, name, 2)
-    return array
-
-
-def as_table_type(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
-    if isinstance(dtype, type | np.dtype):
-        name = np.dtype(dtype).name
-    return as_choice(name, "dtype", TABLE_TYPES)
-
-
 def packed_table(value: Any, name: str, bits: int, dim: int | None, layout: str) -> Table:
     """`Table.from_packed`, for an argument called `name`."""
-    data = _as_bytes(value, name)
-    layout = as_choice(layout, "layout", PACKED_LAYOUTS)
-    quantized = tuple(QUANTIZED_BITS.values())
-    bits = as_bits(bits, quantized if layout == "fused" else (32, 16, *quantized))
-    row = row_format(f"int{bits}", layout) if bits in quantized else row_format(f"float{bits}")
-    if dim is None and layout == "tbe":
-        raise ValueError("the tbe layout needs dim, since its rows may be padded")
-    dim = max(0, data.shape[1] - row.param_bytes) * 8 // bits if dim is None else as_int(dim, "dim")
-    if dim < 0:
-        raise ValueError(f"dim must not be negative, but it is {dim}")
-    if not row.params:
-        if not isinstance(data, np.ndarray) or not has_direct_rows(data):
-            raise ValueError(f"at {bits} bits, {name} must be a host array with contiguous rows")
-        data = data[:, : row.value_bytes(min(dim, data.shape[1] * 8 // bits))].view(row.stored)
-    row.check(dim, name, data)
-    return wrap(row, dim, data)
+    return wrap(*as_packed_rows(value, name, bits, dim, layout))
 
 
 def _gathered(table: Table, ids: NDArray[Any]) -> Table:
     return wrap(table.format.row, table.dim, *(array[ids] for array in table.arrays()))
-
-
-def _as_bytes(value: Any, name: str) -> Array:
-    array = as_array(packed_bytes(value), name)
-    if isinstance(value, list | tuple) and array.dtype.kind == "i":
-        array = array.astype(np.uint8) if ((array >= 0) & (array < 256)).all() else array
-    if array.dtype != np.uint8:
-        raise TypeError(f"{name} must be uint8, not {array.dtype}")
-    check_ndim(array, name, 2)
-    return array
 
 
 class _Snapshot:

@@ -13,7 +13,7 @@ from ..ops.training.table_batched_update import TRAINABLE_TYPES
 from ..optim import Optimizer
 from ..tables.encoding import as_method
 from ..tables.formats import row_format
-from ..tables.table import as_table_type
+from ..tables.table_arguments import as_table_type
 from .checkpoints import add_hooks, remove_hooks, stored_weights
 from .dense_conversion import Layers, restore_layer
 from .modules import Holder, TableModule

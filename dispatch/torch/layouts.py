@@ -15,7 +15,7 @@ from ..arrays.convert import FLOAT_NAMES
 from ..arrays.holders import Array
 from ..arrays.shapes import ArrayShape
 from ..runtime.calls import spec_of
-from ..tables.fixed import loans_on
+from ..tables.fixed import tensors_to_watch
 from ..tables.formats import QUANTIZED_BITS, row_format
 from ..tables.group import TableGroup
 from ..tables.table import Table, packed_table, wrap
@@ -97,8 +97,8 @@ def table_over(weight: Tensor, layout: str) -> Tensor | Table:
 def owning_group(tensors: Sequence[Tensor], layout: str) -> TableGroup:
     """A group that is safe to keep: it holds the tensors, and notices when they move."""
     group = _assembled(tensors, layout, owned)
-    loans = [loan for tensor in tensors for loan in loans_on(tensor, "a module's table")]
-    tables = [table.borrow(data=loans) for table in group.tables]
+    watched = [each for tensor in tensors for each in tensors_to_watch(tensor, "a module's table")]
+    tables = [table.watching(data=watched) for table in group.tables]
     return TableGroup(tables, group.feature_table_map, group.index_remapping, group.feature_names)
 
 

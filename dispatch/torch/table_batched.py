@@ -214,9 +214,9 @@ def _holder(table: Table, remapping: Any) -> Holder:
     holder, is_float = Holder(), not rows_of(table).dtype
     is_wrapped = not is_float and table.scale_bias is None
     weight = weight_over(table, torch.float32) if is_wrapped else data_of(table)
-    lender = next((loan.tensor for loan in table.loans.get("data", ())), None)
-    is_shared = isinstance(lender, nn.Parameter) and lender.shape == weight.shape
-    holder.weight = lender if is_shared and is_float else nn.Parameter(weight, is_float)
+    owner = next((each.tensor for each in table.watched.get("data", ())), None)
+    is_shared = isinstance(owner, nn.Parameter) and owner.shape == weight.shape
+    holder.weight = owner if is_shared and is_float else nn.Parameter(weight, is_float)
     if table.scale_bias is not None:
         holder.register_buffer("scale_bias", tensor_over(table.scale_bias).view(torch.int32))
     if remapping is not None:

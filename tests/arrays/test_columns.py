@@ -145,3 +145,10 @@ def test_a_column_of_booleans_is_a_mask(library):
     assert ops.top_k(W, W[0], 1, allowed=make([True, True, False, False]))[1].tolist() == [1]
     with pytest.raises(ValueError, match="allowed .* null at position 2"):
         ops.top_k(W, W[0], 1, allowed=make([True, True, None, False]))
+
+
+@pytest.mark.parametrize("form", ["objects", "pandas objects", "list", "chunks", "polars frame"])
+def test_no_update_goes_to_a_copy_of_a_column(form):
+    vectors = FORMS[form](ROWS)
+    with pytest.raises((TypeError, ValueError), match="only copies|read-only"):
+        ops.table_batched_update([vectors], [0], [0, 1], W[:1], dispatch.optim.SGD(1))

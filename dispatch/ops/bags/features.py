@@ -18,7 +18,8 @@ from ...arrays.transfers import download
 from ...runtime.errors import InvalidInput
 from ...runtime.signature import Signature, class_size
 from ...tables.formats import row_bytes
-from ...tables.group import PRUNED, TableGroup, check_remapping
+from ...tables.group import TableGroup
+from ...tables.group_arguments import PRUNED, check_remapping
 from .faults import bag_of, check_offsets, find, outside, report_bad_indices
 from .forms import Bags, as_bags, target_of
 from .wrapping import Call, wrapped

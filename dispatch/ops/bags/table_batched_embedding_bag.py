@@ -16,7 +16,8 @@ from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
-from ...tables.group import PRUNED, TableGroup, as_group
+from ...tables.group import TableGroup, as_group
+from ...tables.group_arguments import PRUNED
 from ..definition import Examples, core_op
 from ..table_options import GROUP_OPTIONS
 from .features import (

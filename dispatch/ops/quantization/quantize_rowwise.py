@@ -20,7 +20,7 @@ from ...tables.encoding import METHODS
 from ...tables.formats import PACKED_LAYOUTS, as_bits, has_direct_rows, row_format
 from ...tables.rows import RowFormat
 from ...tables.storage import row_chunks
-from ...tables.table import as_real_matrix
+from ...tables.table_arguments import as_real_matrix
 from ..definition import Examples, core_op, keyed_by
 from .fitting import fitted_grid
 from .grids import Floats, Grid, minmax_grid, range_of

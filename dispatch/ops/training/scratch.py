@@ -11,7 +11,8 @@ from ...arrays.transfers import download
 from ...runtime.devices import to_device
 from ...runtime.signature import Signature
 from ...runtime.spec import Operands
-from ...tables.group import PRUNED, TableGroup
+from ...tables.group import TableGroup
+from ...tables.group_arguments import PRUNED
 from ...tables.storage import own_copy
 from ..bags.faults import outside
 from ..bags.features import checked_features, remapped, wrapped_features

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...optim import Step
 from ...runtime.signature import Signature
 from ...tables.decoding import read_rows
-from ...tables.group import PRUNED
+from ...tables.group_arguments import PRUNED
 from ...tables.storage import row_chunks
 from ...tables.table import Table
 from ..bags.faults import outside
