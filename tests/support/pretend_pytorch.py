@@ -13,6 +13,8 @@ DEFAULT_STREAM = 1
 CAPSULE_NAME = b"dlpack_exchange_api"
 stream_handles = itertools.count(0x1000)
 
+STRIDED = object()
+
 
 class View(ctypes.Structure):
     _fields_ = (
@@ -44,12 +46,17 @@ class Tensor:
     torch = None
     __torch_dispatch__ = None
     is_cpu = is_nested = False
+    layout = STRIDED
 
     def __init__(self, shape, dtype):
         self.shape, self.dtype, self.negated, self.version = tuple(shape), np.dtype(dtype), False, 0
         like = np.empty(self.shape, self.dtype)
         self.strides = [stride // like.itemsize for stride in like.strides]
         self.address, self.gpu = self.torch.call("allocate", like.nbytes + 1), 0
+        self.itemsize, self.storage = (
+            like.itemsize,
+            types.SimpleNamespace(nbytes=lambda: like.nbytes),
+        )
 
     def write(self, values):
         """Queued on the current stream, like all else."""
@@ -83,6 +90,15 @@ class Tensor:
     def data_ptr(self):
         return self.address
 
+    def untyped_storage(self):
+        return self.storage
+
+    def storage_offset(self):
+        return 0
+
+    def numel(self):
+        return int(np.prod(self.shape))
+
     def stride(self):
         return tuple(self.strides)
 
@@ -100,6 +116,8 @@ class Tensor:
 
 class Torch(types.ModuleType):
     """It goes in `sys.modules`. Each one has streams of its own."""
+
+    strided = STRIDED
 
     def __init__(self, library):
         super().__init__("torch")

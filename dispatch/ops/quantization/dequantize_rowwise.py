@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from ...arrays.convert import as_int
 from ...arrays.holders import Array
 from ...runtime.operands import Role
-from ...runtime.recipes import FIRST_AXIS
+from ...runtime.recipes import FIRST_AXIS, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import Expected, OpSpec, Prepared, Work
+from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_magnitudes, read_rows
 from ...tables.storage import row_chunks
-from ...tables.table import Table, packed_table
+from ...tables.table import Table, packed_table, wrap
 from ..definition import Examples, core_op, keyed_by
 from ..error_bounds import sum_bound
 from ..table_options import TABLE_OPTIONS
@@ -43,6 +43,13 @@ def prepare(
     elif dim is not None and as_int(dim, "dim") != packed.dim:
         raise ValueError(f"dim is {dim}, but the table's width is {packed.dim}")
     return (packed.format, packed.rows.bit_length()), (packed,)
+
+
+def guard(call: Recipe, table: Table) -> Operands:
+    if isinstance(call.value("packed"), Table):
+        return (call.batched("packed", table, FIRST_AXIS),)
+    rows = call.batched("packed", table.data, FIRST_AXIS)
+    return (call.computed(wrap, table.format.row, table.dim, rows),)
 
 
 def result(signature: Signature, table: Table) -> tuple[tuple[int, int], type]:
@@ -82,7 +89,7 @@ SPEC = OpSpec(
     prepare=prepare,
     operands=TableOperands,
     options=TABLE_OPTIONS,
-    guard=lambda call, table: (call.batched("packed", table, FIRST_AXIS),),
+    guard=guard,
     describe=keyed_by("dequantize_rowwise", [], ["rows"]),
     result=result,
     reference=reference,

@@ -154,8 +154,8 @@ def quantize_rowwise(make, form):
 
 
 def dequantize_rowwise(make, form):
-    table = dispatch.Table.from_array(make.floats(make.count(), DIM), "float16")
-    return (table,), make.out(table.rows, DIM)
+    table = dispatch.Table.from_array(make.floats(make.count(), DIM), "int8")
+    return (table if form % 2 else table.data,), make.out(table.rows, DIM)
 
 
 GUARDED = [name for name, spec in registry.core_ops.items() if spec.guard]

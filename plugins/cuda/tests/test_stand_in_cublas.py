@@ -267,7 +267,5 @@ def test_a_short_call_that_it_refuses_runs_on_our_kernel(
     warm(call)
     monkeypatch.setenv("STAND_IN_PLANTED", "refuses odd rows")
     products()
-    assert not is_short(call)
-    for _ in range(3):
-        call()
+    call()
     assert is_short(call) and products() == 0

@@ -252,7 +252,7 @@ def test_a_short_call_is_ordered_and_can_be_captured(cuda, torch, warm, is_short
     torch.replay(graph)
     assert values(results[0]) == POOLED
     table.__dlpack__()
-    assert not is_short(lambda: ops.embedding_bag(table, ids, offsets))
+    assert torch.counted(lambda: ops.embedding_bag(table, ids, offsets)).waits == 1
 
 
 def test_the_guard_keeps_no_array(cuda, plugin, warm):
