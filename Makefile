@@ -47,7 +47,8 @@ CI_TARGETS :=
 
 include $(sort $(wildcard plugins/*/targets.mk examples/*/targets.mk tools/*.mk))
 
-demo: install
+# With the one plugin that this CPU would choose.
+demo: $(STAMPS)/core $(addprefix $(STAMPS)/cpu-,$(lastword $(CPU_BACKENDS)))
 	$(BIN)/dispatch info
 	$(BIN)/python examples/quickstart.py
 
@@ -79,7 +80,7 @@ format: $(STAMPS)/extra-lint
 # also saves compiling them twice. Pip's work comes first, so that the checks can run side by side.
 ci: peers $(TEST_NEEDS) $(addprefix $(STAMPS)/extra-,build dist docs examples)
 	$(MAKE) $(SIDE_BY_SIDE) dist
-	$(MAKE) WHEELS=dist demo
+	$(MAKE) WHEELS=dist install demo
 	$(MAKE) $(SIDE_BY_SIDE) WHEELS=dist $(CI_TARGETS)
 	$(MAKE) WHEELS=dist ARGS=--check op-table
 

@@ -60,10 +60,13 @@ def test_the_classifier_reads_a_folder_for_each_label(tmp_path):
     for label, word in (("thé", "théière"), ("café", "crème")):
         (tmp_path / label / "more").mkdir(parents=True)
         (tmp_path / label / ".DS_Store").write_bytes(label.encode())
-        for number, encoding in enumerate(["utf-8", "utf-8-sig", "utf-16", "cp1252"] * 5):
+        for number, encoding in enumerate(["utf-8", "utf-8-sig"] * 10):
             (tmp_path / label / "more" / f"{number}.txt").write_text(
                 f"{word} {label}{number}", encoding
             )
     assert percentages(tmp_path)[0] == 100
     done = support.run(EXAMPLES / "text_classifier.py", tmp_path / "thé", status=2)
     assert "two or more label folders" in done.stderr
+    (tmp_path / "thé" / "old.txt").write_text("théière", "cp1252")
+    done = support.run(EXAMPLES / "text_classifier.py", tmp_path, status=1)
+    assert "old.txt is not UTF-8" in done.stderr
