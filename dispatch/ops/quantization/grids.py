@@ -62,7 +62,7 @@ def minmax_grid(columns: Floats, low: Floats, high: Floats, form: RowFormat) -> 
     step = (high - bias) / top
     scale, step = rounded(step, form), np.maximum(np.abs(step), smallest)
     if form.params == "float32":
-        grid = Grid(scale, bias, top / (high - low + np.float32(1e-8)))
+        grid = Grid(scale, bias, np.divide(top, high - low + np.float32(1e-8)))
         is_narrow = (high > low) & (high - low < NARROW_RANGE)
         tried = np.where(is_narrow, columns, low) if is_narrow.any() else columns[:0]
     else:

@@ -86,7 +86,7 @@ def _narrow_rows(rng: np.random.Generator, rows: int) -> np.ndarray:
     powers = np.r_[rng.uniform(-10, -2, rows), rng.uniform(-6, -5, rows // 3), -45:-30]
     spans = 10.0 ** powers[:, None]
     centres = spans * rng.choice([0, 0, -1, 30, -1000, 1e4], spans.shape)
-    return (centres + spans * rng.random((len(spans), 21))).astype(np.float32)
+    return np.array(centres + spans * rng.random((len(spans), 21)), np.float32)
 
 
 def _fitted_rows(rng: np.random.Generator, full: bool) -> Iterator[Case]:

@@ -193,7 +193,6 @@ def reference_cost(signature: Signature, threads: int) -> float:
     return float(250 * len(signature["features"]) + signature["lookups"] * per_lookup + sweep)
 
 
-EXAMPLES = Examples(__package__, "update_cases")
 SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
@@ -215,7 +214,7 @@ SPEC = OpSpec(
     work=work,
     writes=("group", "optimizer"),
     scratch=lambda signature, *operands: scratch(signature, UpdateOperands(*operands)),
-    cases=EXAMPLES.update_cases,
-    workloads=EXAMPLES.UPDATE_WORKLOADS,
+    cases=Examples(__package__, "update_cases").update_cases,
+    workloads=Examples(__package__, "update_workloads").UPDATE_WORKLOADS,
 )
 table_batched_update = core_op(SPEC, prepare, type(None))

@@ -1,4 +1,4 @@
-"""Cases and workloads of `table_batched_update`."""
+"""Cases of `table_batched_update`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import cast
 
 import numpy as np
 
-from ...optim import SGD, Adagrad, Adam, Optimizer, RowwiseAdagrad
-from ...runtime.spec import Arguments, Case, Workload
+from ...optim import SGD, Adagrad, Adam, RowwiseAdagrad
+from ...runtime.spec import Arguments, Case
 from ...tables.group import TableGroup
 from ...tables.table import Table
-from ...workloads.samples import W, failing, random_feature_bags, random_table, widths
+from ...workloads.samples import W, failing, random_table, widths
 from ..bags import option_cases
+from .update_workloads import random_optimizer, random_update
 
 FLOAT_TYPES = ("float32", "float16", "bfloat16")
 
@@ -34,8 +35,8 @@ def update_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         tables = [random_table(rng, 11, next(dims), dtype) for dtype in (*FLOAT_TYPES, "float32")]
         remappings = [None, rng.integers(-1, 11, 15), None, None] if turn % 3 == 0 else None
         group = TableGroup(tables, [1, 0, 2, 0], remappings)
-        optimizer = _optimizer(kind, rng, group if resumed else None)
-        arguments = _update(
+        optimizer = random_optimizer(kind, rng, group if resumed else None)
+        arguments = random_update(
             rng, group, optimizer, 3, mode, f"int{32 << turn // 2 % 2}", weighted=turn % 3 == 1
         )
         yield Case(
@@ -45,9 +46,10 @@ def update_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         group = TableGroup(
             [random_table(rng, rows, 24, "float32") for rows in (3000, 5)], [0, 1, 0]
         )
-        optimizer = _optimizer(kind, rng, None)
+        optimizer = random_optimizer(kind, rng, None)
         yield Case(
-            f"many uses, {optimizer.rule}", _update(rng, group, optimizer, 3000 if full else 400)
+            f"many uses, {optimizer.rule}",
+            random_update(rng, group, optimizer, 3000 if full else 400),
         )
     for dtype in FLOAT_TYPES[1:]:
         values = np.repeat([0, 2.0**-24, -(2.0**-15), 1, -3, 65504, np.inf, np.nan], 8).reshape(
@@ -115,11 +117,14 @@ def _unpooled_updates(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         tables = [random_table(rng, 11, dim, dtype) for dtype in FLOAT_TYPES]
         remappings = [rng.integers(-1, 11, 15), None, None] if turn % 3 == 1 else None
         group = TableGroup(tables, [1, 0, 2, 0], remappings)
-        optimizer = _optimizer(turn % 4, rng, group)
-        arguments = _update(rng, group, optimizer, 3, "none", f"int{32 << turn % 2}")
+        optimizer = random_optimizer(turn % 4, rng, group)
+        arguments = random_update(rng, group, optimizer, 3, "none", f"int{32 << turn % 2}")
         yield Case(f"unpooled, {optimizer.rule}, width {dim}", arguments)
     group = TableGroup([random_table(rng, rows, 24, "float32") for rows in (9000, 5)], [0, 1, 0])
-    yield Case("unpooled, many uses", _update(rng, group, _optimizer(2, rng, None), 800, "none"))
+    yield Case(
+        "unpooled, many uses",
+        random_update(rng, group, random_optimizer(2, rng, None), 800, "none"),
+    )
 
 
 def _rates_and_accumulators(rng: np.random.Generator) -> Iterator[Case]:
@@ -131,9 +136,11 @@ def _rates_and_accumulators(rng: np.random.Generator) -> Iterator[Case]:
     yield failing("too few rates", ValueError, "rates for 2 tables.*has 3", *given, SGD([1, 2]))
     for kind in range(4):
         group = TableGroup([random_table(rng, 11, 19, dtype) for dtype in FLOAT_TYPES], [1, 2, 0])
-        optimizer = _optimizer(kind, rng, group)
+        optimizer = random_optimizer(kind, rng, group)
         optimizer.lr = (0.5, 0, 0.03)
-        yield Case(f"{optimizer.rule}, a rate for each table", _update(rng, group, optimizer, 5))
+        yield Case(
+            f"{optimizer.rule}, a rate for each table", random_update(rng, group, optimizer, 5)
+        )
     for rule, h in ((Adagrad, [[7], [16]]), (RowwiseAdagrad, [7, 16])):
         optimizer = rule(1, eps=0, initial_accumulator_value=7)
         arguments = Arguments(np.ones((2, 1), np.float32), [1], [0, 1], [[3]], optimizer)
@@ -144,7 +151,7 @@ def _frozen_tables(rng: np.random.Generator) -> Iterator[Case]:
     grad = np.resize(np.array([np.inf, -np.inf, np.nan, 1], np.float32), (1, 3 * 19))
     for kind in range(4):
         group = TableGroup([random_table(rng, 2, 19, dtype) for dtype in FLOAT_TYPES])
-        optimizer = _optimizer(kind, rng, group)
+        optimizer = random_optimizer(kind, rng, group)
         optimizer.lr = (0, 1e-60, 0)  # The second is 0 in float32.
         arguments = Arguments(group, [1, 0, 1], [0, 1, 2, 3], grad, optimizer)
         yield Case(f"{optimizer.rule}, a rate of 0 and an infinite gradient", arguments)
@@ -176,20 +183,20 @@ def _adams_of_pytorch(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         tables = [random_table(rng, rows, dim, t) for rows, t in zip(heights, types, strict=True)]
         remappings = [None, rng.integers(-1, heights[1], 15), None, None] if turn % 5 == 0 else None
         group = TableGroup(tables, [0, 1, 0], remappings)  # The last two tables have no feature.
-        adam = cast(Adam, _optimizer(3, rng, group if turn % 7 else None))
+        adam = cast(Adam, random_optimizer(3, rng, group if turn % 7 else None))
         adam.weight_decay, adam.decoupled_weight_decay = next(settings)
         adam.lazy, adam.lr = turn % 8 == 7, (0.1, 0.2, 0.1, turn % 2)
         for m, v in adam.state:
             age = rng.integers(0, 3, len(m))
             m[age > 0], v[age > 1] = 0, 0
         mode = ("sum", "mean", "none")[turn % 3]
-        yield Case(f"{adam!r}, width {dim}", _update(rng, group, adam, 3, mode))
+        yield Case(f"{adam!r}, width {dim}", random_update(rng, group, adam, 3, mode))
 
 
 def _bad_updates(rng: np.random.Generator) -> Iterator[Case]:
     group = TableGroup([W.copy(), W[:3].copy()])
     grad = np.ones((1, 4), np.float32)
-    for optimizer in (SGD(1), Adam(1), _optimizer(2, rng, group)):
+    for optimizer in (SGD(1), Adam(1), random_optimizer(2, rng, group)):
         name = f"{optimizer.rule} at step {optimizer.step}"
         yield failing(
             f"bad last index, {name}",
@@ -257,55 +264,3 @@ def _bad_updates(rng: np.random.Generator) -> Iterator[Case]:
         adam.state = (state,)
         given = W, [0], [0, 1], gradient[:1, :2], adam
         yield failing(name, ValueError, match, *given)._replace(as_is=True)
-
-
-def _optimizer(kind: int, rng: np.random.Generator, resumed_on: TableGroup | None) -> Optimizer:
-    optimizer = (
-        SGD(0.1, seed=7),
-        Adagrad(0.1, 1e-3),
-        RowwiseAdagrad(0.1, 1e-3, 0.25 if resumed_on else 0),
-        Adam(0.1, (0.8, 0.95), 1e-3, 0.25 if resumed_on else 0),
-    )[kind]
-    if resumed_on:
-        optimizer.begin(resumed_on).commit()
-        optimizer.step = 5
-        for array in optimizer.arrays()[:-1]:
-            array[...] = rng.random(array.shape)
-    return optimizer
-
-
-def _update(
-    rng: np.random.Generator,
-    group: TableGroup,
-    optimizer: Optimizer,
-    batch: int,
-    mode: str = "sum",
-    index_type: str = "int64",
-    weighted: bool = False,
-) -> Arguments:
-    """Gradients, weights and lengths are small binary fractions, so that every sum is exact."""
-    lengths = rng.choice([0, 1, 2, 4, 8], (len(group.dims), batch))
-    indices, offsets = random_feature_bags(rng, group, lengths, index_type)
-    shape = (len(indices), group.dims[0]) if mode == "none" else (batch, sum(group.dims))
-    grad = rng.integers(-16, 17, shape).astype(np.float32) / 8
-    weights = rng.integers(-4, 5, len(indices)).astype(np.float32) / 2 if weighted else None
-    return Arguments(
-        group, indices, offsets, grad, optimizer, mode=mode, per_sample_weights=weights
-    )
-
-
-def _update_workload(kind: int, dtype: str, rows: int, batch: int) -> Workload:
-    def make(rng: np.random.Generator) -> list[Arguments]:
-        group = TableGroup([random_table(rng, rows, 64, dtype) for _ in range(8)])
-        optimizer = _optimizer(kind, rng, None)
-        return [_update(rng, group, optimizer, batch) for _ in range(8)]
-
-    rule = ("SGD", "Adagrad", "row-wise Adagrad", "Adam")[kind]
-    return Workload(f"{rule}, batch {batch:,}, 8 x {dtype}[{rows:,}, 64]", make)
-
-
-UPDATE_WORKLOADS = (
-    _update_workload(0, "float32", 100, 16),
-    _update_workload(2, "float32", 50_000, 1024),
-    _update_workload(3, "bfloat16", 50_000, 1024),
-)

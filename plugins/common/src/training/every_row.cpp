@@ -100,7 +100,10 @@ void TableStep::sweep(const Uses& uses, int64_t first, int64_t last, float* tile
   for (int64_t position = uses.first_from(first); first < last; first += height) {
     const int64_t end = std::min(first + height, last), earliest = position;
     while (position < uses.size() && uses.row_at(position) < end) {
-      float* const sum = tile + (uses.row_at(position) - first) * dim;
+      const int64_t row = uses.row_at(position);
+      // A row that was at rest is not fetched on the way.
+      prefetch(reinterpret_cast<uintptr_t>(rows_.values) + row * rows_.stride);
+      float* const sum = tile + (row - first) * dim;
       position = uses.sum_row(position, sum);
       simd::store(sum + dim, simd::zero());
     }
