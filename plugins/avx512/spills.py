@@ -13,7 +13,8 @@ KERNEL = re.compile(r"(pool_tile|multiply_tiles)<.*>(?=\()")
 JUMP = re.compile(r"(j\w+) ([0-9a-f]+)")
 # A function that spills vectors aligns its stack, and keeps the old pointer in rbp.
 STACK = re.compile(r"\(%r[sb]p\)")
-STORE = re.compile(r"vmov\w+ %zmm\d+,.*\(")
+# A short row's result is stored in pieces, from narrower registers.
+STORE = re.compile(r"vmov\w+ %[xyz]mm\d+,.*\(")
 
 Code = dict[int, str]
 

@@ -11,14 +11,15 @@ SPILL = "vmovaps %zmm3,-0x70(%rbp)"
 
 
 @pytest.mark.parametrize(("inner", "outer", "found"), [(SPILL, "nop", [SPILL]), ("nop", SPILL, [])])
-def test_only_a_spill_in_the_inner_loop_counts(inner, outer, found):
+@pytest.mark.parametrize("result", ["vmovups %zmm0,(%rdi)", "vmovq %xmm0,(%rdi)"])
+def test_only_a_spill_in_the_inner_loop_counts(inner, outer, found, result):
     listing = [
         "and $0xffffffffffffffc0,%rsp",
         outer,
         "vaddps (%rax),%zmm0,%zmm0",
         inner,
         "jb 2",
-        "vmovups %zmm0,(%rdi)",
+        result,
         "jne 1",
         "ret",
     ]
