@@ -1,4 +1,4 @@
-"""DISPATCH_TEST_TORCH_DEVICE=cuda runs these on a GPU, with every tensor there by default."""
+"""DISPATCH_TEST_TORCH_DEVICE=cuda, with -m "not host", runs these with every tensor on a GPU."""
 
 import os
 import warnings
@@ -22,6 +22,8 @@ def device(request):
     torch.compiler.reset()
     # A default device is a mode, which sees every call, so the CPU goes without.
     torch.set_default_device(None if request.param == "cpu" else request.param)
+    for advice in ("TensorFloat32 tensor cores", "Attempting to run cuBLAS, but there was no"):
+        warnings.filterwarnings("ignore", advice, UserWarning)  # PyTorch gives these on a GPU.
     with torch.sparse.check_sparse_tensor_invariants():
         yield request.param
     torch.set_default_device(None)

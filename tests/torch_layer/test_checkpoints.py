@@ -55,6 +55,7 @@ def test_safetensors_holds_a_tied_table_and_table_load_reads_it(tmp_path, dim):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int4", "int2"])
+@pytest.mark.host
 def test_unmarked_rows_are_told_by_their_scales(dtype):
     values = torch.randn(100, 24, device="cpu")
     for saved, own in itertools.product(["fused", "tbe"], repeat=2):

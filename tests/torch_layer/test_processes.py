@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 import support
+
+pytestmark = pytest.mark.host
 
 
 def test_workers_shared_memory_and_replicas(tmp_path):

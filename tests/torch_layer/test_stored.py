@@ -8,13 +8,9 @@ import support
 from dispatch.torch import fused_optimizer
 from support.stored_models import SERVED, TRAINED, exported_inputs, train
 
+pytestmark = pytest.mark.host
+
 STORED = support.ROOT / "tests/stored"
-
-
-@pytest.fixture(autouse=True)
-def on_the_cpu(device):
-    with torch.device("cpu"):
-        yield
 
 
 def stored(kind):

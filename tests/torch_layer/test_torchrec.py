@@ -24,6 +24,8 @@ from support.torch_models import (
     through_a_file,
 )
 
+pytestmark = pytest.mark.host
+
 torchrec = support.optional_module("torchrec")
 QUANTIZED = {
     "int8": torch.qint8,

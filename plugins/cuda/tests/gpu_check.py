@@ -21,6 +21,7 @@ PYTHON = sys.executable
 CUDA_TESTS = "plugins/cuda/tests"
 # Tests of what happens on the host whatever the device, or of PoCL alone.
 ON_GPU = ("-m", "not (host or docs or downloads or oclgrind)")
+ALL_FOR_HOST = re.compile(r"^pytestmark = .*mark\.host\b", re.MULTILINE)
 PRINT_OPS = "import sys, dispatch.testing.kit as kit; print('ops:', *kit.ops_of(sys.argv[1]))"
 
 
@@ -104,7 +105,8 @@ def torch(jobs, ops):
         return jobs.test(f"torch-{path.stem}", path, *ON_GPU, DISPATCH_TEST_TORCH_DEVICE="cuda")
 
     paths = sorted((ROOT / "tests/torch_layer").glob("test_*.py"))
-    return jobs.side_by_side(test, [p for p in paths if "mark.host\n" not in p.read_text()])
+    # A file that is all for the host may not even load, and pytest fails one with nothing to run.
+    return jobs.side_by_side(test, [p for p in paths if not ALL_FOR_HOST.search(p.read_text())])
 
 
 def race(jobs, ops):

@@ -48,6 +48,14 @@ def test_each_step_has_its_own_time_and_runs_after_a_failed_one(
     assert verdicts == [*["FAILED"] * 4, "passed"]
 
 
+def test_the_torch_step_leaves_out_only_files_that_are_all_for_the_host(gpu_check, tmp_path):
+    jobs, names = gpu_check.Jobs(tmp_path, 60), set()
+    jobs.test = lambda name, *_, **__: names.add(name.removeprefix("torch-test_"))
+    gpu_check.torch(jobs, [])
+    assert {"convert", "scaling", "torchrec_batches", "tracing"} <= names
+    assert "processes" not in names
+
+
 def test_a_plugin_is_built_again_only_after_a_change_or_a_failure(gpu_check, tmp_path, monkeypatch):
     source = tmp_path / "plugins/cuda/src/op.cu"
     source.parent.mkdir(parents=True)

@@ -43,6 +43,7 @@ def backward(module, *batch):
     module(*batch).sin().sum().backward()
 
 
+@pytest.mark.filterwarnings("ignore:The AccumulateGrad node")
 def test_a_step_keeps_the_ids_of_a_side_streams_look_up(torch, layer, twins):
     ours, serial = twins
     steppers = [*map(layer.fused_optimizer, twins)]
@@ -82,11 +83,22 @@ def test_every_step_counts_under_cuda_graphs(torch, layer, twins):
     torch.testing.assert_close(compiled.state_dict(), eager.state_dict())
 
 
-def test_using_reaches_autograds_thread(torch, layer, cuda):
+def test_using_reaches_autograds_thread(torch, layer, monkeypatch):
+    seen, parts = [], importlib.import_module("dispatch.torch.parts")
     module = layer.EmbeddingBag(ROWS, DIM, include_last_offset=True, sparse=True, device="cuda")
-    loss = module(*bags(torch, 0)).sum()
-    with dispatch.using(backend="numpy"), pytest.raises(dispatch.BackendError, match="numpy"):
+
+    def noting(*arguments, call=parts.call):
+        seen.append(dispatch.get_num_threads())
+        return call(*arguments)
+
+    monkeypatch.setattr(parts, "call", noting)
+    with dispatch.using(threads=3):
+        backward(module, *bags(torch, 0))
+        loss = module(*bags(torch, 0)).sum()
+    with dispatch.using(threads=5):
         loss.backward()
+    # An older PyTorch tells that thread nothing, so it gets the settings of the look-up.
+    assert seen == [3, 5] or (seen == [3, 3] and torch.__version__ < "2.13")
 
 
 @pytest.mark.parametrize("rule", [None, SGD(0.1)], ids=["sparse", "fused"])
