@@ -26,8 +26,8 @@ HEADLINES = {
     TABLES.format("int8") + "bags of 8, batch 1024": "26 tables, batch 1,024",
     TABLES.format("float32")
     + "batch 1024, forward and row-wise Adagrad": "26 tables, training step",
-    "DLRM, 26 int8 tables, batch 1": "whole DLRM, batch 1",
-    "DLRM, 26 int8 tables, batch 512": "whole DLRM, batch 512",
+    "DLRMv2, int4 and int8, batch 1": "quantized DLRMv2 against float, batch 1",
+    "DLRMv2, int4 and int8, batch 100": "quantized DLRMv2 against float, batch 100",
 }
 
 

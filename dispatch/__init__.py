@@ -19,10 +19,13 @@ from .tuning import tune
 
 if TYPE_CHECKING:
     from . import distributed
+    from .program import Program
 else:
 
     def __getattr__(name: str) -> object:
-        # Few programs shard, and all would pay for the import.
+        # Not every user needs these, and all would pay for the imports.
+        if name == "Program":
+            return importlib.import_module(".program", __name__).Program
         if name == "distributed":
             return importlib.import_module(".distributed", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -33,6 +36,7 @@ __all__ = [
     "ConfigError",
     "PackedMatrix",
     "PluginWarning",
+    "Program",
     "Table",
     "TableGroup",
     "TuningWarning",

@@ -49,7 +49,8 @@ print(status("VmHWM") - before - result.nbytes)
 def costs() -> Iterator[Cost]:
     backend, plugins = chosen_backend(), cpu_plugins()
     installed = ", ".join(["the core", *plugins])
-    yield Cost(f"import and first call beyond NumPy's: {installed}", _first_call() * 1e3, 100, "ms")
+    first_call = seconds_in_new_process(FIRST_CALL)
+    yield Cost(f"import and first call beyond NumPy's: {installed}", first_call * 1e3, 100, "ms")
     yield Cost(f"installed: {installed}", _installed_bytes(plugins.values()) / MB, 10, "MB")
     for name in dict.fromkeys([backend, "numpy"]):
         if sys.platform == "linux":
@@ -66,11 +67,12 @@ def _printed_by(script: str, *arguments: str, **variables: str) -> float:
     return float(subprocess.check_output(command, env={**os.environ, **variables}))
 
 
-def _first_call() -> float:
-    """With compiled bytecode, as after `pip install`. A checkout may have none."""
+def seconds_in_new_process(script: str, *arguments: str) -> float:
+    """What it prints, with compiled bytecode as after `pip install`. A checkout may have none."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
-        return statistics.median([_printed_by(FIRST_CALL, **variables) for _ in range(10)][1:])
+        runs = [_printed_by(script, *arguments, **variables) for _ in range(10)]
+    return statistics.median(runs[1:])
 
 
 def _installed_bytes(plugins: Iterable[Distribution]) -> int:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import profiling
+from ..program.files import program_in
+from ..program.inputs import leaves
 from ..tables.checkpoints import checkpoint_files, read_files
 from ..tables.files import described_table
 from ..tables.foreign import foreign_matrix
@@ -68,6 +70,12 @@ def _packed_matrix(saved: Saved) -> Facts:
     return {"dtype": packed.type_name, "shape": packed.shape}
 
 
+def _program(saved: Saved) -> Facts:
+    inputs, routines, error = program_in(saved, is_copied=False)
+    listed = [{"input": str(leaf)} for leaf in leaves(inputs)]
+    return {"steps": len(routines[-1].steps), "quantization_error": error, "inputs": listed}
+
+
 def _profile(path: Path) -> Facts:
     rows = profiling.load(path).rows
     return {"calls": sum(row.calls for row in rows), "ops": sorted({row.name for row in rows})}
@@ -100,4 +108,5 @@ KINDS: dict[str, Callable[[Saved], Facts]] = {
     "group": _group,
     "optimizer": _optimizer,
     "packed matrix": _packed_matrix,
+    "program": _program,
 }

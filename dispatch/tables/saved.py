@@ -20,6 +20,7 @@ from .tensor_files import Stream, Tensor, read_tensors, write_tensors
 FORMAT_VERSIONS = ("1", "2", "3")
 VERSION_KEY = "dispatch_format"
 LOADERS = {
+    "program": "Program.load",
     "table": "Table.load",
     "group": "TableGroup.load",
     "optimizer": "optim.load",

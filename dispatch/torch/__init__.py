@@ -3,6 +3,7 @@
 from . import stored_ops, tied_layers  # noqa: F401  They give stored weights their ops.
 from .conversion import convert, restore
 from .dense_layers import Linear
+from .export import export
 from .functions import embedding, embedding_bag
 from .fused_handle import fused_optimizer
 from .modules import Embedding, EmbeddingBag
@@ -16,6 +17,7 @@ __all__ = [
     "convert",
     "embedding",
     "embedding_bag",
+    "export",
     "fused_optimizer",
     "restore",
 ]

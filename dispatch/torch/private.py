@@ -165,6 +165,15 @@ def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
 
 
+def argument_defaults(op: Any) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in op._schema.arguments}
+
+
+def assume(holds: Any) -> None:
+    """Tell a trace something about its sizes."""
+    torch._check(holds)
+
+
 def is_mutable(op: Any) -> bool:
     return bool(op._schema.is_mutable)
 

@@ -1,0 +1,100 @@
+"""The steps that are dispatched ops. Each is given the function that calls an op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays.holders import Array
+from ..arrays.jagged import Jagged, offsets_of
+from ..tables.group import TableGroup
+
+Call = Callable[..., Any]
+
+
+def linear(call: Call, x: Array, weight: Any, bias: Array, activation: str | None) -> Array:
+    return call("linear", x, weight, bias, activation=activation)
+
+
+def gemm(call: Call, a: Array, b: Array) -> Array:
+    return call("gemm", a, b)
+
+
+def top_k(call: Call, table: Any, queries: Array, k: int) -> Any:
+    return call("top_k", table, queries, k)
+
+
+def jagged_to_padded_dense(
+    call: Call, values: Array, offsets: Array, length: int, padding: Array
+) -> Array:
+    return call("jagged_to_padded_dense", values, offsets, length, padding.item())
+
+
+def embedding_bag(
+    call: Call,
+    table: Any,
+    ids: Array,
+    offsets: Array,
+    weights: Array,
+    mode: str,
+    padding: int | None,
+    is_closed: bool,
+) -> Array:
+    """Without `offsets`, each row of `ids` is a bag."""
+    return call(
+        "embedding_bag",
+        table,
+        ids,
+        offsets,
+        per_sample_weights=weights,
+        mode=mode,
+        padding_idx=padding,
+        include_last_offset=is_closed,
+    )
+
+
+def table_batched_embedding_bag(
+    call: Call,
+    group: TableGroup,
+    ids: Array,
+    offsets: Array,
+    weights: Array,
+    mode: Any,
+    before: int,
+    *beside: Array,
+) -> Array:
+    """Pools straight into a matrix with the columns of `beside`, `before` of which come first.
+
+    Without `offsets` each bag has one id, and `ids` is [features * batch] or [batch, features].
+    """
+    if offsets is None:
+        ids = ids.T.ravel()
+        offsets = np.arange(len(ids) + 1)
+    joined = pooled = None
+    if beside:
+        widths = [part.shape[1] for part in beside]
+        joined = np.empty((len(beside[0]), group.format.width + sum(widths)), np.float32)
+        start = sum(widths[:before])
+        pooled, column = joined[:, start : start + group.format.width], 0
+        for position, part in enumerate(beside):
+            column += group.format.width * (position == before)
+            joined[:, column : column + widths[position]] = part
+            column += widths[position]
+    op = "table_batched_embedding_bag"
+    result = call(op, group, ids, offsets, per_sample_weights=weights, mode=mode, out=pooled)
+    return result if joined is None else joined
+
+
+def join_bags(*parts: Array) -> Jagged:
+    """Each feature's ids and offsets, as `embedding_bag` takes them, in a group's layout."""
+    ids, starts = parts[::2], []
+    for values, offsets in zip(ids, parts[1::2], strict=True):
+        starts.append(np.arange(len(values)) * values.shape[1] if offsets is None else offsets)
+    edges, ends = np.array(starts, np.int64), offsets_of([values.size for values in ids])
+    # The op sees only the first feature's first offset for what it is.
+    if edges[:, :1].any():
+        raise ValueError(f"offsets must start at 0, not at {edges[edges[:, 0] != 0][0, 0]}")
+    edges += ends[:-1, None]
+    return Jagged(np.concatenate(ids, axis=None), np.append(edges, ends[-1]))
