@@ -1,6 +1,8 @@
 """`linear` against ONNX Runtime and PyTorch, on the layers of ranking and language models."""
 
+import copy
 import functools
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +17,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 import dispatch
 from dispatch.tables.dense import layer_weight
+from dispatch.torch import convert
 
 from ..harness import Contest, Row, close
 from ..touch import touch_bytes
@@ -42,6 +45,10 @@ def rows() -> Iterator[Row]:
     for m, target in ((1, 4.0), (64, 1.0)):
         name = f"an int8 table of [{VOCABULARY:,}, {WIDTH}], M {m}"
         yield Row(name, target, functools.partial(output_layer, m))
+    for dense in ("float32", "int8"):
+        for m in (1, 64, 2048):
+            name = f"convert(dense={dense!r}) on layers of 624, 400, 400, 400 and 1, M {m}"
+            yield Row(name, 1.0, functools.partial(converted, dense, m))
 
 
 def layer(dense: str, m: int, inputs: int, outputs: int, threads: int) -> Contest:
@@ -80,6 +87,14 @@ def output_layer(m: int, threads: int) -> Contest:
         agree=close(0.02),
         limits=touch_bytes(table.data, table.data.shape[1]) if m == threads == 1 else (),
     )
+
+
+def converted(dense: str, m: int, threads: int) -> Contest:
+    torch.manual_seed(0)
+    hidden = [(torch.nn.Linear(inputs, 400), torch.nn.ReLU()) for inputs in (624, 400, 400)]
+    plain = torch.nn.Sequential(*itertools.chain(*hidden), torch.nn.Linear(400, 1)).eval()
+    ours, x = convert(copy.deepcopy(plain), dense=dense), torch.randn(m, 624)
+    return Contest([lambda: ours(x)], {"torch": [lambda: plain(x)]}, close(0.1))
 
 
 def _operands(m: int, inputs: int, outputs: int) -> tuple[NDArray[np.float32], ...]:

@@ -86,7 +86,7 @@ class PackedMatrix(Weights):
         padded = padded_columns(self.data[first // PANEL_COLUMNS : -(-last // PANEL_COLUMNS)])
         block = padded[: self.shape[0], : min(last, self.shape[1]) - first]
         if block.dtype == np.uint16:
-            return np.left_shift(block, 16, dtype=np.uint32).view(np.float32)
+            return block.view(bfloat16()).astype(FLOAT32)
         return block ^ TOP_BIT if block.dtype == np.uint8 else block
 
     def tensors(self) -> dict[str, Array]:

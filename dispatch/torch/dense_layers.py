@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch.nn import functional as F
 
-from .calls import HALVES, KERNEL, PYTORCH, Wrapper, call, registered, way_for
+from ..runtime.calls import call_for_tensors
+from .calls import HALVES, KERNEL, PLAIN_TENSORS, PYTORCH, Wrapper, registered, way_for
 from .layouts import FLOATS, table_over
 from .packed_weights import forget, packed_weight
+from .private import TRACERS_TENSORS
 
 # The kernels sum in float32.
 SUMMED_TYPES = (torch.float32, *HALVES)
+INPUT_KINDS = (*PLAIN_TENSORS, *TRACERS_TENSORS)
 
 
 def linear(
@@ -21,7 +24,7 @@ def linear(
 ) -> Tensor:
     """With `dense`, a float weight's packed copy. Without, the table that `layout` describes."""
     held = packed_weight(weight, dense) if dense else table_over(weight, layout)
-    result = call("linear", input, (input, held, bias), {})
+    result = call_for_tensors("linear", (input, held, bias), {})
     return result if input.dtype is torch.float32 else result.to(input.dtype)
 
 
@@ -37,13 +40,10 @@ class Linear(nn.Linear):
     dense = "float32"
 
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript leaves out just this branch.
-            if not self.training:
-                weight, bias = self._parameters.get("weight"), self.bias
-                way = _way_for(input, weight, bias)
-                if way is not PYTORCH:
-                    run = linear if way is KERNEL else LINEAR
-                    return run(input, weight, bias, FLOATS, self.dense)
+        if not torch.jit.is_scripting():  # TorchScript leaves out just this branch.
+            result = None if self.training else _served(self._parameters, input, self.dense)
+            if result is not None:
+                return result
         return F.linear(input, self.weight, self.bias)
 
     def train(self, mode: bool = True) -> Any:
@@ -55,19 +55,22 @@ class Linear(nn.Linear):
         return f"{super().extra_repr()}, dense={self.dense}"
 
 
-def _way_for(input: Any, weight: Any, bias: Any) -> str:
-    """PyTorch gets whatever it would do differently, which includes raising its own errors."""
-    if weight is None or isinstance(weight, Wrapper) or not isinstance(input, Tensor):
-        return PYTORCH
+def _served(parameters: dict[str, Any], input: Any, dense: str) -> Tensor | None:
+    """None for whatever PyTorch would do differently, which includes raising its own errors."""
+    weight, bias = parameters.get("weight"), parameters.get("bias")
+    if weight is None or "bias" not in parameters or isinstance(weight, Wrapper):
+        return None
     way = way_for(weight, input)
-    if way is PYTORCH or torch.is_autocast_enabled("cpu"):
-        return PYTORCH
-    dtype, shape = weight.dtype, weight.shape
-    for each in (input, weight) if bias is None else (input, weight, bias):
-        if not each.is_cpu or each.dtype is not dtype or each.layout is not torch.strided:
-            return PYTORCH
-        if each.requires_grad and torch.is_grad_enabled():
-            return PYTORCH
-    if input.is_nested or dtype not in SUMMED_TYPES or input.shape[-1:] != shape[1:]:
-        return PYTORCH
-    return way if bias is None or bias.shape == shape[:1] else PYTORCH
+    if way is PYTORCH or not (type(input) in INPUT_KINDS and input.is_cpu and weight.is_cpu):
+        return None
+    dtype, last = weight.dtype, weight if bias is None else bias
+    if not (input.dtype is dtype is last.dtype) or dtype not in SUMMED_TYPES or input.is_nested:
+        return None
+    if is_grad_enabled() and (input.requires_grad or weight.requires_grad or last.requires_grad):
+        return None
+    if is_autocast_enabled("cpu"):
+        return None
+    try:
+        return (linear if way is KERNEL else LINEAR)(input, weight, bias, FLOATS, dense)
+    except (TypeError, ValueError):  # Checking shapes and layouts here would slow every call.
+        return None

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_in_functorch
 from torch._C import _current_graph_task_id as backward_pass
 from torch._C import _disabled_torch_function_impl as no_torch_function
-from torch._C import _is_cow_tensor as is_watched
+from torch._C import _is_cow_tensor as is_watched  # type: ignore[attr-defined]
 from torch._C import _is_tracing as is_jit_tracing
 from torch._C import _len_torch_dispatch_stack as active_modes
 from torch._C._dynamo.guards import TensorGuards

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from .calls import KERNEL, way_for
-from .dense_layers import LINEAR, SUMMED_TYPES, linear
+from .dense_layers import INPUT_KINDS, LINEAR, SUMMED_TYPES, linear
 from .private import aten
 from .stored_ops import handles
 from .stored_weight import StoredView
@@ -33,13 +33,8 @@ def _times_rows(x: Any, view: Any, bias: Any = None, *, transposed: bool = False
 
 
 def _is_like(tensor: Tensor, view: Tensor) -> bool:
-    is_plain = tensor.layout is view.layout and not tensor.is_nested
-    return (
-        is_plain
-        and tensor.is_cpu
-        and tensor.dtype is view.dtype
-        and not isinstance(tensor, StoredView)
-    )
+    is_plain = type(tensor) in INPUT_KINDS and tensor.layout is view.layout and not tensor.is_nested
+    return is_plain and tensor.is_cpu and tensor.dtype is view.dtype
 
 
 @handles(aten.linear.default)

@@ -4,6 +4,7 @@ import copy
 import ctypes
 import io
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -186,6 +187,8 @@ def test_pytorch_keeps_its_errors_and_its_special_cases():
     with torch.autocast("cpu"):
         assert served(layer).dtype is torch.bfloat16
     assert_close(served(layer, inputs(3).to_sparse()), served(layer), atol=0.03, rtol=0)
+    jagged = torch.nested.nested_tensor([inputs(3), inputs(1)], layout=torch.jagged)
+    assert_close(served(layer, jagged)[0], served(layer), atol=0.03, rtol=0)
     layer.weight.data[5, 7] = torch.nan
     assert served(layer).isnan().nonzero().tolist() == [[0, 5], [1, 5], [2, 5]]
 
@@ -231,6 +234,16 @@ def test_an_exported_layer_takes_any_batch():
         shapes = [{0: torch.export.Dim("batch")}]
         exported = torch.export.export(layer, (inputs(5),), dynamic_shapes=shapes)
     check_fresh(layer, model=exported.module())
+
+
+def test_threads_that_arrive_together_all_see_a_write():
+    layer, x = converted(), inputs(3)
+    layer.bias.data.zero_()
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(9):
+            before = served(layer)
+            layer.weight.data.neg_()
+            assert all(torch.equal(y, -before) for y in pool.map(served, [layer] * 6, [x] * 6))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -91,15 +91,7 @@ def result(signature: Signature, x: Array, weight: Weight, bias: Array) -> tuple
 
 @np.errstate(all="ignore")
 def reference(signature: Signature, x: Array, weight: Weight, bias: Array) -> Array:
-    rows = _rounded(signature, x)
-    sums = np.empty((len(rows), _outputs(weight)), FLOAT32)
-    for columns in blocks(sums.shape[1], signature["dim"]):
-        if isinstance(weight, ScaledMatrix):
-            _multiply_codes(rows, weight, columns, sums[:, columns])
-        else:
-            sums[:, columns] = rows @ _values(weight, columns, FLOAT32)
-    if bias is not None:
-        sums += bias
+    sums = _sums(signature, x, weight, bias)
     if signature["activation"]:
         for part in blocks(*sums.shape):
             sums[part] = ACTIVATIONS[signature["activation"]](sums[part])
@@ -122,8 +114,7 @@ def quantized_rows(x: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray
 @np.errstate(all="ignore")
 def expected(signature: Signature, x: Array, weight: Weight, bias: Array) -> Expected:
     if isinstance(weight, ScaledMatrix):
-        plain = Signature("linear", **{**signature.facts, "activation": None})
-        value, bound = reference(plain, x, weight, bias).astype(np.float64), np.float64(0)
+        value, bound = _sums(signature, x, weight, bias).astype(np.float64), np.float64(0)
     else:
         value, bound = _true_sums(signature, x, weight, bias)
     if activation := signature["activation"]:
@@ -171,6 +162,20 @@ def _rounded(signature: Signature, x: Array) -> NDArray[np.float32]:
     rows: NDArray[np.float32] = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     is_rounded = (signature["dtype"], signature["layout"]) == ("bfloat16", PACKED)
     return rows.astype(bfloat16()).astype(FLOAT32) if is_rounded else rows
+
+
+def _sums(signature: Signature, x: Array, weight: Weight, bias: Array) -> NDArray[np.float32]:
+    """The results as a matrix, before the activation."""
+    rows = _rounded(signature, x)
+    sums = np.empty((len(rows), _outputs(weight)), FLOAT32)
+    for columns in blocks(sums.shape[1], signature["dim"]):
+        if isinstance(weight, ScaledMatrix):
+            _multiply_codes(rows, weight, columns, sums[:, columns])
+        else:
+            sums[:, columns] = rows @ _values(weight, columns, FLOAT32)
+    if bias is not None:
+        sums += bias
+    return sums
 
 
 def _values(weight: Weight, columns: slice, dtype: Any) -> NDArray[Any]:

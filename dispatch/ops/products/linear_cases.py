@@ -23,37 +23,41 @@ FULL_SHAPES = (
 
 
 def cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
-    def floats(*shape: int) -> Any:
+    def normal(*shape: int) -> Any:
         return rng.standard_normal(shape, np.float32)
 
     yield from _known_cases()
     finishes = itertools.cycle([None, "relu", *ACTIVATIONS])
     shapes = SMALL_SHAPES + (FULL_SHAPES if full else ())
     for turn, ((m, n, k), dtype) in enumerate(itertools.product(shapes, PACKED_TYPES)):
-        weight, bias = pack(floats(k, n) / 4, dtype), floats(n) if turn % 3 else None
-        arguments = Arguments(floats(m, k), weight, bias, activation=next(finishes))
+        weight, bias = pack(normal(k, n) / 4, dtype), normal(n) if turn % 3 else None
+        arguments = Arguments(normal(m, k), weight, bias, activation=next(finishes))
         yield Case(f"{m}x{n}x{k}, packed {dtype}", arguments)
     for turn, ((m, n, k), storage) in enumerate(itertools.product(shapes, STORAGES)):
         if turn % 5 == 0 or (m, n, k) in SMALL_SHAPES[-3::2]:
-            table, bias = random_table(rng, n, k, *storage), floats(n) if turn % 3 else None
-            arguments = Arguments(floats(m, k), table, bias, activation=next(finishes))
+            table, bias = random_table(rng, n, k, *storage), normal(n) if turn % 3 else None
+            arguments = Arguments(normal(m, k), table, bias, activation=next(finishes))
             yield Case(f"{m}x{n}x{k}, {' '.join(storage)}", arguments)
-    w = floats(19, 11)
+    w = normal(19, 11)
     weights = {"an array": w, **{f"packed {dtype}": pack(w.T, dtype) for dtype in PACKED_TYPES}}
-    spoiled = floats(13, 11)
+    spoiled = normal(13, 11)
     spoiled[(1, 4, 8), (10, 0, 5)] = np.nan, np.inf, -np.inf
     for name, weight in weights.items():
-        yield Case(f"a vector, {name}", Arguments(floats(11), weight))
-        yield Case(f"a batch, {name}", Arguments(floats(2, 3, 11), weight, floats(19)))
+        yield Case(f"a vector, {name}", Arguments(normal(11), weight))
+        yield Case(f"a batch, {name}", Arguments(normal(2, 3, 11), weight, normal(19)))
         arguments = Arguments(spoiled, weight, activation=next(finishes))
         yield Case(f"rows that are not finite, {name}", arguments)
-    yield Case("float64", Arguments(floats(2, 11), w.astype(np.float64)), optional=True)
+    yield Case("float64", Arguments(normal(2, 11), w.astype(np.float64)), optional=True)
     yield from _extreme_cases(rng, full)
-    yield from _bad_calls(floats(2, 11), w)
+    yield from _bad_calls(normal(2, 11), w)
+
+
+def _floats(values: Any) -> Any:
+    return np.array(values, np.float32)
 
 
 def _known_cases() -> Iterator[Case]:
-    x, w = np.float32([[1, 2], [3, -4]]), np.float32([[5, 7], [6, 8], [0, 1]])
+    x, w = _floats([[1, 2], [3, -4]]), _floats([[5, 7], [6, 8], [0, 1]])
     yield Case("known", Arguments(x, w), result=[[19, 22, 2], [-13, -14, -4]])
     fused = Arguments(x, pack(w.T), [1, 15, -1], activation="relu")
     yield Case("known, bias before ReLU", fused, result=[[20, 37, 1], [0, 1, 0]])
@@ -69,11 +73,11 @@ def _known_cases() -> Iterator[Case]:
 def _extreme_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
     depth = 1 << 18 if full else 40
     # Every run is as heavy as it can be, in one code or in several, and every byte is 0 or 255.
-    patterns = np.float32([[1, 0, 1, 0, 0, 0, 0, 0], [1] * 8, [1, -1] * 4, [0] * 4 + [1] * 4])
+    patterns = _floats([[1, 0, 1, 0, 0, 0, 0, 0], [1] * 8, [1, -1] * 4, [0] * 4 + [1] * 4])
     heavy = pack(np.tile(np.vstack([patterns, -patterns]), depth // 8).T, "int8")
-    bytes_ = np.tile(np.float32([[1, 1], [-1, -1], [1, 0], [0, -1], [0, 0]]), depth // 2)
+    bytes_ = np.tile(_floats([[1, 1], [-1, -1], [1, 0], [0, -1], [0, 0]]), depth // 2)
     yield Case("the largest sums, int8", Arguments(bytes_, heavy))
-    ranges = np.float32([[3e38], [1e-36], [1e-42], [1]]) * rng.uniform(-1, 1, (4, 9))
+    ranges = _floats([[3e38], [1e-36], [1e-42], [1]]) * rng.uniform(-1, 1, (4, 9))
     yield Case("huge and tiny rows, int8", Arguments(ranges, pack(np.eye(9) / 4, "int8")))
     sweep = np.r_[np.geomspace(1e-30, 1e30, 61), np.linspace(0, 12, 300), np.arange(13, 120)]
     sweep = np.r_[sweep, -sweep, np.inf, -np.inf, np.nan]
