@@ -22,7 +22,10 @@ def rows() -> Iterator[Row]:
     yield Row("dispatch.call on tensors, 1x20 float32[2000, 64]", 2, one_call)
     yield Row("EmbeddingBag, 1x20 float32[2000, 64]", 1.3, one_bag)
     yield Row("Embedding, 4096 ids of float32[30000, 64]", 1, single_rows)
-    yield Row("fused Adagrad step, 2048x20 float32[1000000, 64]", 5, adagrad_step)
+    yield Row("52 Embedding of different heights, 1 to 64 ids each", 0.95, many_modules)
+    for sparse, suffix in ((False, ""), (True, ", sparse=True")):
+        name = f"fused Adagrad step, 2048x20 float32[1000000, 64]{suffix}"
+        yield Row(name, 5, functools.partial(adagrad_step, sparse))
     for dtype in ("float32", "int8"):
         for batch, target in ((1, 3), (1024, 1.5)):
             name = f"TorchRec, {TABLES} x {dtype}[{TABLE_ROWS}, {DIM}], batch {batch}"
@@ -64,10 +67,24 @@ def single_rows(threads: int) -> Contest:
     return _race(dispatch.torch.convert(copy.deepcopy(original)), original, "nn.Embedding", batches)
 
 
-def adagrad_step(threads: int) -> Contest:
+def many_modules(threads: int) -> Contest:
+    original = nn.ModuleList(nn.Embedding(100 + 397 * at, 16) for at in range(52))
+    batches = [(ids[: 1 + 9 * at],) for at, ids in enumerate(_ids(100, 64, 8))]
+
+    def look_up(modules: list[Any], ids: Any) -> Any:
+        return [module(ids) for module in modules][-1]
+
+    ours = dispatch.torch.convert(copy.deepcopy(original))
+    both = (functools.partial(look_up, list(modules)) for modules in (ours, original))
+    return _race(next(both), next(both), "nn.Embedding", batches)
+
+
+def adagrad_step(sparse: bool, threads: int) -> Contest:
+    """`sparse` is ours, which needs it only for a real sparse `.grad`. The peer always has it."""
     original = nn.EmbeddingBag(1_000_000, DIM, mode="sum", sparse=True)
     template = dispatch.optim.Adagrad(**ADAGRAD)
     converted = dispatch.torch.convert(copy.deepcopy(original), optimizer=template)
+    converted.sparse = sparse
     optimizers = {
         converted: dispatch.torch.fused_optimizer(converted),
         original: torch.optim.Adagrad(original.parameters(), **ADAGRAD),

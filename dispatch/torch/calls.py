@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -86,6 +86,11 @@ def is_exporting_to_onnx() -> bool:
 
 def needs_restoring(what: str) -> RuntimeError:
     return RuntimeError(f"{what}; call dispatch.torch.restore(model) first")
+
+
+def refuse_script() -> NoReturn:
+    """Saving a stored weight there would crash. Pickles name this function."""
+    raise needs_restoring("TorchScript and ONNX cannot hold a stored table or a fused optimizer")
 
 
 def counting(count: int, beside: Tensor) -> Any:

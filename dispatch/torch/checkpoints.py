@@ -13,7 +13,7 @@ from ..arrays.tensors import host_view, packed_bytes
 from ..tables.formats import ROW_FORMATS, row_format
 from ..tables.layout_evidence import likeliest_format
 from ..tables.rows import RowFormat
-from .calls import type_name
+from .calls import refuse_script, type_name
 from .layouts import Rows
 from .stored_weight import StoredWeight, wrapped
 
@@ -64,6 +64,7 @@ def add_hooks(module: nn.Module) -> None:
             module.register_state_dict_post_hook(save_stored),
             module.register_load_state_dict_pre_hook(load_stored),
         )
+        module.__prepare_scriptable__ = refuse_script
     for name, _ in stored_weights(module):
         setattr(module, name + SUFFIX, None)  # Distributed checkpoints look each key up.
 
@@ -73,6 +74,7 @@ def remove_hooks(module: nn.Module) -> None:
         vars(module).pop(name + SUFFIX, None)
     for handle in vars(module).pop("dispatch_hooks", ()):
         handle.remove()
+        vars(module).pop("__prepare_scriptable__", None)
 
 
 def recognized(given: Tensor, mark: Tensor | None, dim: int, own: Rows, dtype: Any) -> Tensor:
@@ -102,11 +104,22 @@ def _fitted(given: Tensor, mark: Tensor | None, own: Any) -> Tensor:
     values = recognized(given, mark, own.shape[1], own.rows if is_stored else Rows(), own.dtype)
     if not is_stored:
         return values.clone() if type(values) is StoredWeight else values
-    if type(values) is StoredWeight and values.rows == own.rows:
+    return stored_like(own, values) if values.shape == own.shape else values
+
+
+def stored_like(own: StoredWeight, values: Tensor) -> Tensor:
+    """Codes are kept wherever they can be, since quantizing them again might change them."""
+    if type(values) is not StoredWeight:
+        if values.dtype is own.stored.dtype:
+            return wrapped(values, own.rows, own.dtype)
+        return own.storing(values.to(own.dtype))
+    if (values.rows, values.stored_type) == (own.rows, own.stored_type):
         return values
-    if values.dtype is own.stored.dtype and values.dim() == 2:
-        return wrapped(values, own.rows, own.dtype)
-    return own.storing(values.to(own.dtype)) if values.shape == own.shape else values
+    theirs, ours = (row_format(each.stored_type, each.rows.layout) for each in (values, own))
+    if ours.is_packed and (theirs.element, theirs.params) == (ours.element, ours.params):
+        (data,) = ours.joined(*theirs.separated(own.shape[1], host_view(values.stored.cpu())))
+        return wrapped(torch.from_numpy(data).to(own.device), own.rows, own.dtype)
+    return own.storing(values)
 
 
 def _marked_format(mark: Tensor, data: Tensor) -> tuple[RowFormat, int]:

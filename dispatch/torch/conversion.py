@@ -19,9 +19,8 @@ from .dense_conversion import Layers, restore_layer
 from .modules import Holder, TableModule
 from .pages import ask_for_huge_pages
 from .planning import Plan
-from .private import become
 from .row_gradient import RowGradient
-from .stored_weight import stored_in
+from .stored_weight import store, stored_in
 from .torch_optimizers import step_tables_of
 
 
@@ -59,7 +58,8 @@ def convert(
         raise ValueError(f"{dtype} tables cannot be trained; pass dtype or optimizer")
     if not (select is None or callable(select)):
         raise TypeError(f"select must be a function of a name and a module, not {select!r:.80}")
-    plan = Plan(model, dtype, method, optimizer, select)
+    with torch.inference_mode(False):
+        plan = Plan(model, dtype, method, optimizer, select)
     layers = Layers(plan, dense)
     for title, notes in plan.notes().items():
         lines = (f"\n  {name or 'the model'}: {note}" for name, note in notes.items())
@@ -70,7 +70,7 @@ def convert(
             change.apply()
     layers.apply()
     for weight, stored in plan.stored.items():
-        _store(weight, stored)
+        store(weight, stored)
     for module in plan.names:
         if not isinstance(module, Holder) and any(stored_weights(module)):
             add_hooks(module)
@@ -103,7 +103,7 @@ def restore(model: nn.Module) -> Any:
         if isinstance(module, TableModule) and module.original is not None:
             _restore_class(module)
     for weight, floats in values.items():
-        _store(weight, floats)
+        store(weight, floats)
     for parameter in model.parameters():
         if type(parameter.grad) is RowGradient:
             parameter.grad = parameter.grad.as_dense()
@@ -115,18 +115,6 @@ def _restore_class(module: TableModule) -> None:
     if "original" in vars(type(module)):  # A user's subclass keeps its code.
         module.restore()
         module.__class__ = module.original
-
-
-def _store(weight: Any, other: Any) -> None:
-    """A quantized weight is frozen, and remembers whether it was before."""
-    trains = weight.requires_grad or vars(weight).get("was_trained", False)
-    for name in ("stored", "rows", "stored_layout", "was_trained"):
-        vars(weight).pop(name, None)
-    if getattr(other, "rows", None) and other.rows.dtype:
-        other.was_trained = trains
-    else:
-        other.requires_grad_(trains)
-    become(weight, other)
 
 
 def _check_model(model: Any) -> None:

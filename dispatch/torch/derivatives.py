@@ -15,7 +15,9 @@ from .calls import is_traced
 from .gradients import TABLE_GRADIENTS, WEIGHTS_GRADIENT, Call, for_tables, for_weights, one_table
 from .layouts import parsed
 from .ops import BAGS, FEATURES, REORDERED_FEATURES
-from .private import backward_context, quick_apply
+from .parts import Part
+from .private import active_modes, aten, backward_context, quick_apply
+from .row_gradient import Contents, gradient_like
 
 
 @functools.lru_cache(maxsize=1024)
@@ -90,7 +92,27 @@ class LookUp(torch.autograd.Function):
         return None, *_backward(ctx, grad, ctx.keeps_rows)
 
 
-with_gradient = quick_apply(LookUp)
+class SingleRows(torch.autograd.Function):
+    """`LookUp` for plain single ids and a gradient that is held as rows, in a third of the time.
+
+    It is given the result, and ids that nothing else holds.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, given: tuple[Tensor, Tensor], table: Tensor) -> Tensor:
+        ctx.look_up = given[1], table
+        return given[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        ids, table = ctx.look_up
+        if torch.is_grad_enabled() or active_modes():  # PyTorch's own can be differentiated again.
+            return None, aten.embedding_dense_backward(grad, ids, table.shape[0], -1, False)
+        part = Part(ids, grad.clone(memory_format=torch.contiguous_format))
+        return None, gradient_like(table, Contents([part]))
+
+
+with_gradient, with_row_gradient = quick_apply(LookUp), quick_apply(SingleRows)
 
 
 def _remember_bags(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.nn import functional as F
 
 from . import ops
-from .calls import KERNEL, PYTORCH, needs_restoring, way_for
-from .derivatives import with_gradient
+from .calls import KERNEL, PYTORCH, refuse_script, way_for
+from .derivatives import with_gradient, with_row_gradient
 from .gradients import one_table
 from .layouts import FLOATS
 from .private import is_jit_tracing
 from .stored_weight import StoredWeight
 
 MODES = ("sum", "mean", "max")
+# With fewer, a backward in Python costs more than our kernels save, so `embedding` leaves float
+# rows that need PyTorch's kind of gradient to PyTorch. By whether that gradient is sparse.
+FEWEST_TRAINED_IDS = {False: 1 << 12, True: 1 << 16}
 
 
 def embedding_bag(
@@ -90,7 +95,7 @@ def pooled_rows(
     if type(weight) is StoredWeight:
         table, layout = weight.stored, weight.stored_layout
     pooled = ops.embedding_bag(table, input, offsets, weights, layout, *rest)
-    if torch.is_grad_enabled() and (
+    if is_grad_enabled() and (
         weight.requires_grad or (weights is not None and weights.requires_grad)
     ):
         call = one_table(FLOATS, mode, is_closed, padding_idx, by_frequency, sparse)
@@ -111,41 +116,69 @@ def single_rows(
 ) -> Tensor:
     """`embedding`. With `keeps_rows`, a dense gradient is held as rows."""
     way = way_for(weight, input)
+    is_usual = way is KERNEL and max_norm is None and not by_frequency and weight.ndim == 2
+    if not is_usual or padding_idx is not None:
+        options = padding_idx, max_norm, norm_type, by_frequency, sparse
+        if (rows := _unusual_rows(way, input, weight, options, keeps_rows)) is not None:
+            return rows
+    table, layout = weight, FLOATS
+    if type(weight) is StoredWeight:
+        table, layout = weight.stored, weight.stored_layout
+    if not (is_grad_enabled() and weight.requires_grad):
+        return ops.rows_at(table, layout, input.contiguous(), weight.dtype)
+    if sparse or not keeps_rows:
+        if is_usual and table is weight and input.numel() < FEWEST_TRAINED_IDS[bool(sparse)]:
+            padding = -1 if padding_idx is None else padding_idx % weight.shape[0]
+            return torch.embedding(weight, input, padding, False, sparse)
+    elif is_usual and padding_idx is None and weight.dtype is torch.float32 and weight.is_leaf:
+        ids = input.clone() if input.ndim == 1 else input.flatten().clone()
+        rows = ops.rows_at(table, layout, ids, torch.float32)
+        rows = with_row_gradient((rows, ids), weight)
+        return rows if input.ndim == 1 else rows.view(*input.shape, rows.shape[1])
+    ids = input.flatten().contiguous()
+    call = one_table(FLOATS, "none", True, padding_idx, by_frequency, sparse)
+    given = (
+        ops.rows_at(table, layout, ids, weight.dtype),
+        call,
+        ids,
+        None,
+        keeps_rows and weight.is_leaf,
+    )
+    return with_gradient(given, None, weight).view(*input.shape, weight.shape[1])
+
+
+def _unusual_rows(
+    way: str, input: Tensor, weight: Tensor, options: tuple[Any, ...], keeps_rows: bool
+) -> Tensor | None:
+    """Check the arguments and apply `max_norm`. None if a kernel is then to be called."""
     if way is PYTORCH:
         _check_traceable(weight)
-        return F.embedding(input, weight, padding_idx, max_norm, norm_type, by_frequency, sparse)
-    if way is not KERNEL and input.is_nested:
-        options = padding_idx, max_norm, norm_type, by_frequency, sparse, keeps_rows
-        rows = single_rows(input.values(), weight, *options)
+        return F.embedding(input, weight, *options)
+    padding_idx, max_norm, norm_type, by_frequency, sparse = options
+    if input.is_nested:
+        values = input.values()
+        rows = single_rows(
+            values, weight, padding_idx, max_norm, norm_type, by_frequency, sparse, keeps_rows
+        )
         return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
     if weight.dim() != 2:
         raise RuntimeError(f"'weight' must be 2-D, but its shape is {list(weight.shape)}")
     if padding_idx is not None and not -weight.shape[0] <= padding_idx < weight.shape[0]:
         raise AssertionError(f"Padding_idx must be within num_embeddings, not {padding_idx}")
-    is_flat = input.dim() == 1
-    ids = (input if is_flat else input.flatten()).contiguous()
     if max_norm is not None:
-        _rescale(weight, ids, max_norm, norm_type)
-    if way is not KERNEL:
-        offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
-        rest = "none", True, padding_idx, weight.dtype, by_frequency, sparse
-        rows = ops.BAGS(weight, ids, offsets, None, FLOATS, *rest)
-    else:
-        if type(weight) is StoredWeight:
-            rows = ops.rows_at(weight.stored, weight.stored_layout, ids, weight.dtype)
-        else:
-            rows = ops.rows_at(weight, FLOATS, ids, weight.dtype)
-        if torch.is_grad_enabled() and weight.requires_grad:
-            call = one_table(FLOATS, "none", True, padding_idx, by_frequency, sparse)
-            rows = with_gradient(
-                (rows, call, ids, None, keeps_rows and weight.is_leaf), None, weight
-            )
-    return rows if is_flat else rows.view(*input.shape, rows.shape[1])
+        _rescale(weight, input, max_norm, norm_type)
+    if way is KERNEL:
+        return None
+    ids = input.flatten().contiguous()
+    offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
+    rest = "none", True, padding_idx, weight.dtype, by_frequency, sparse
+    rows = ops.BAGS(weight, ids, offsets, None, FLOATS, *rest)
+    return rows if input.dim() == 1 else rows.view(*input.shape, rows.shape[1])
 
 
 def _check_traceable(weight: Tensor) -> None:
     if type(weight) is StoredWeight and is_jit_tracing():
-        raise needs_restoring("TorchScript cannot hold a stored table")
+        refuse_script()
 
 
 def _rescale(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> None:

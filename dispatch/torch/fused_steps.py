@@ -15,14 +15,14 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..arrays.tensors import untraced
 from ..runtime.interrupts import uninterrupted
-from .calls import HALVES, PLAIN_TENSORS
+from .calls import HALVES
 from .fused import FusedOptimizer
 from .private import add_to_each
 from .row_gradient import has_rows
 from .scaling import watch_scalers
 from .step_hooks import after_closure, closure_in
 from .steps import Update, is_ready, parts_of, step_tables
-from .stored_weight import StoredWeight, stored_in
+from .stored_weight import READABLE, stored_in
 from .watches import Watch
 
 _modules: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # In their order.
@@ -75,19 +75,18 @@ def take_steps(optimizer: Any, tables: list[Held]) -> None:
     with _stepping:
         tables = [table for table in tables if table.weight.grad is not None]
         for table in tables:
-            if type(table.weight) not in (*PLAIN_TENSORS, StoredWeight):
+            if type(table.weight) not in READABLE:
                 raise RuntimeError(
                     f"a rule from dispatch.optim cannot step a {type(table.weight).__name__}, such"
                     " as FSDP puts in a table's place; convert the model with PyTorch's optimizer"
                 )
         if tables:
-            calls = _calls(tables) if _unscale(optimizer, tables) else {}
-            uninterrupted(_apply)(calls, tables)
+            uninterrupted(_take)(tables, _unscale(optimizer, tables))
 
 
-def _calls(tables: list[Held]) -> dict[Any, list[Update]]:
+def _calls(tables: list[Held], grads: list[Tensor]) -> dict[Any, list[Update]]:
     calls, known = collections.defaultdict(list), {}
-    for fused, position, weight in tables:
+    for (fused, position, weight), grad in zip(tables, grads, strict=True):
         if fused not in known:
             known[fused] = *fused.settings_in(fused.param_groups), int(fused.step)
         (rates, settings, count), state = known[fused], fused.state_of(position)
@@ -100,19 +99,27 @@ def _calls(tables: list[Held]) -> dict[Any, list[Update]]:
         # The noise that rounds a table depends on its place in a call, which other modules must
         # not change.
         alone = fused if stored_in(weight).dtype in HALVES or fused.table_count > 1 else None
-        parts = parts_of(weight.grad, every_row=False)
+        parts = parts_of(grad, every_row=False)
         update = Update(weight, parts, list(state.values()), rates[position])
         calls[fused.kind, settings, count, weight.device, alone].append(update)
     return calls
 
 
-def _apply(calls: dict[Any, list[Update]], tables: list[Held]) -> None:
-    for (kind, settings, count, *_), updates in calls.items():
-        step_tables(kind, dict(settings), count, updates)
-    if calls:
-        add_to_each([fused.step for fused in dict.fromkeys(table.fused for table in tables)], 1)
+def _take(tables: list[Held], are_sound: bool) -> None:
+    """The gradients go first, so that what another thread adds meanwhile awaits the next step."""
+    grads = [table.weight.grad for table in tables]
     for table in tables:
         table.weight.grad = None
+    if are_sound:
+        try:
+            for (kind, settings, count, *_), updates in _calls(tables, grads).items():
+                step_tables(kind, dict(settings), count, updates)
+        except Exception:
+            for table, grad in zip(tables, grads, strict=True):
+                table.weight.grad = grad
+            raise
+        add_to_each([fused.step for fused in dict.fromkeys(table.fused for table in tables)], 1)
+    for table in tables:
         table.watch.taken()
 
 

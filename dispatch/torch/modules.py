@@ -11,14 +11,14 @@ from torch.compiler import is_compiling
 from torch.nn import functional as F
 
 from ..tables.table import Table
-from .calls import HALVES, needs_restoring
+from .calls import HALVES, needs_restoring, refuse_script
 from .checkpoints import load_stored, save_stored, stored_weights
 from .functions import pooled_rows, single_rows
 from .fused import FusedOptimizer
 from .fused_steps import enroll, follow, rule_of
 from .layouts import FLOATS, Rows, owning_group, parsed
-from .private import become, quantizers_types
-from .stored_weight import StoredWeight, unwrapped, wrapped
+from .private import quantizers_types
+from .stored_weight import StoredWeight, store, unwrapped, wrapped
 
 
 class Holder(nn.Module):
@@ -40,7 +40,7 @@ class Holder(nn.Module):
         with torch.no_grad():
             moved = fn(weight)
         if moved is not weight:
-            become(weight, moved.requires_grad_(weight.requires_grad))
+            store(weight, moved)
         self._parameters["weight"] = None
         try:
             return super()._apply(fn, recurse)
@@ -60,8 +60,7 @@ class Holder(nn.Module):
         weight = self.weight
         is_stored = rows.dtype or (weight.dtype in HALVES and dtype not in (None, weight.dtype))
         if is_stored and type(weight) is not StoredWeight:
-            stored = wrapped(weight.detach(), Rows(*rows[:3]), dtype or torch.float32)
-            become(weight, stored.requires_grad_(weight.requires_grad))
+            store(weight, wrapped(weight.detach(), Rows(*rows[:3]), dtype or torch.float32))
 
     def extra_repr(self) -> str:
         types = [weight.stored_type for _, weight in stored_weights(self)]
@@ -113,7 +112,7 @@ class TableModule(nn.Module):
 
     def __prepare_scriptable__(self) -> Any:
         if rule_of(self) is not None or StoredWeight in map(type, self.weights()):
-            raise needs_restoring("TorchScript cannot hold a stored table or a fused optimizer")
+            refuse_script()
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -186,13 +185,22 @@ class Embedding(TableModule, Holder, nn.Embedding):
     original = nn.Embedding
 
     def forward(self, input: Tensor) -> Tensor:
-        options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
         if torch.jit.is_scripting():
+            options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
             return F.embedding(input, self.weight, *options, self.sparse)
         else:  # noqa: RET505
             if self._modules:
                 self.check_rule()
-            return single_rows(input, _weight_of(self), *options, self.sparse, self.keeps_rows)
+            return single_rows(
+                input,
+                _weight_of(self),
+                self.padding_idx,
+                self.max_norm,
+                self.norm_type,
+                self.scale_grad_by_freq,
+                self.sparse,
+                self.keeps_rows,
+            )
 
 
 def _weight_of(module: nn.Module) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..runtime import calls
 from .calls import HALVES, call, counting, is_traced, registered, summed_type
 from .layouts import FLOATS, group_over, parsed, result_width, table_over
 
@@ -40,8 +41,16 @@ def embedding_bag(
 
 
 def rows_at(weight: Tensor, layout: str, ids: Tensor, dtype: torch.dtype) -> Tensor:
-    """The rows of flat, contiguous ids. It is never traced."""
-    return _pooled(weight, layout, ids, counting(ids.numel(), ids), {}, dtype)
+    """The rows of contiguous ids of any shape. It is never traced."""
+    shape, offsets = ids.shape, counting(ids.numel(), ids)
+    flat = ids if len(shape) == 1 else ids.flatten()
+    if dtype is torch.float32 and weight.is_cpu and weight.dtype is not torch.float64:
+        # Written out, since the general way would add a third to a small look-up.
+        table = weight if layout is FLOATS else table_over(weight, layout)
+        rows = calls.call("embedding_bag", table, flat, offsets)
+        return torch.from_numpy(rows if flat is ids else rows.reshape(*shape, rows.shape[1]))
+    rows = _pooled(weight, layout, flat, offsets, {}, dtype)
+    return rows if flat is ids else rows.view(*shape, rows.shape[1])
 
 
 def _pooled(

@@ -51,8 +51,17 @@ def is_in_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
+def is_tracing_a_module() -> bool:
+    """Under `torch.jit.trace`. Unlike `is_jit_tracing`, it also holds inside an op."""
+    return torch.jit._trace._trace_module_map is not None
+
+
 def quick_apply(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, without the Python that only functorch needs."""
+    """An autograd function's `apply`, without the Python that only functorch needs.
+
+    Its nodes likewise go straight to `backward`.
+    """
+    function._backward_cls.apply = function.backward
     return super(torch.autograd.Function, function).apply
 
 
@@ -102,8 +111,8 @@ def become(tensor: Tensor, other: Tensor) -> None:
     vars(tensor).update(vars(other))
     torch._C._swap_tensor_impl(tensor, other)
     vars(tensor).pop("_is_param", None)
-    if is_parameter:
-        mark_as_parameter(tensor)
+    if is_parameter and not issubclass(type(tensor), torch.nn.Parameter):
+        tensor._is_param = True
     if tensor.requires_grad:
         tensor.grad = None if grad is None else grad.to(tensor.device, tensor.dtype)
         # Assigning them is what ties them to autograd.
@@ -129,11 +138,6 @@ def has_other_holders(tensor: Tensor) -> bool:
     # Graphs hold a tensor that requires a gradient, but DLPack cannot.
     is_held = not tensor.requires_grad and tensor._use_count() > 1
     return bool(is_held or torch._C._storage_Use_Count(storage._cdata) > 2)
-
-
-def mark_as_parameter(tensor: Tensor) -> None:
-    if not issubclass(type(tensor), torch.nn.Parameter):
-        tensor._is_param = True
 
 
 def steps_in_backward(parameter: Tensor) -> bool:

@@ -86,10 +86,8 @@ class RowGradient(Wrapper):
 
 
 def gradient_like(table: Tensor, contents: Contents) -> RowGradient:
-    dtype, device = table.dtype, table.device
-    gradient: RowGradient = new_wrapper(
-        RowGradient, table.shape, table.stride(), dtype=dtype, device=device
-    )
+    form = table.shape, table.stride(), None, None, table.dtype, torch.strided, table.device
+    gradient: RowGradient = new_wrapper(RowGradient, *form)
     gradient.contents = contents
     return gradient
 

@@ -100,15 +100,18 @@ def _layout(features: tuple[int, ...], is_remapped: tuple[bool, ...]) -> str:
 
 def _calls(updates: list[Update]) -> Iterator[_Call]:
     batches: dict[Batch, dict[int, Update]] = collections.defaultdict(dict)
-    loose = []
+    loose: list[tuple[Update, Part]] = []
     for update in updates:
-        if len(update.parts) == 1 and isinstance(share := update.parts[0], Share):
-            batches[share.batch][share.table] = update
+        first = update.parts[0]
+        if len(update.parts) > 1:
+            loose.append((update, joined(listed(update.parts))))
+        elif isinstance(first, Share):
+            batches[first.batch][first.table] = update
         else:
-            loose.append(update)
+            loose.append((update, first))
     for batch, shares in batches.items():
         if shares.keys() != set(batch.layout.features):
-            loose += shares.values()
+            loose += ((update, joined(listed(update.parts))) for update in shares.values())
             continue
         places = {table: at for at, table in enumerate(sorted(shares))}
         used_here(batch.bags.offsets)
@@ -117,17 +120,20 @@ def _calls(updates: list[Update]) -> Iterator[_Call]:
         yield _Call(
             [*map(shares.__getitem__, places)], features, batch.bags, batch.layout.mode, remappings
         )
-    for alike in _by_shape([(update, joined(listed(update.parts))) for update in loose]):
+    for alike in _by_shape(loose):
         own, parts = zip(*alike, strict=True)
         yield _Call(list(own), tuple(range(len(own))), *_side_by_side(parts))
 
 
 def _by_shape(pairs: list[tuple[Update, Part]]) -> list[list[tuple[Update, Part]]]:
     """A call takes tables with one number of bags, or single ids of tables with one width."""
-    has_one_batch = len({part.grad.shape[0] for _, part in pairs}) == 1
+    shapes = [part.grad.shape for _, part in pairs]
+    has_one_batch = len({bags for bags, _ in shapes}) == 1
+    if has_one_batch and max(shapes).numel() <= MOST_JOINED:
+        return [pairs]
     found: dict[Hashable, list[tuple[Update, Part]]] = collections.defaultdict(list)
     for at, (update, part) in enumerate(pairs):
-        bags, dim = part.grad.shape
+        bags, dim = shapes[at]
         if bags * dim > MOST_JOINED:
             key = "alone", at
         else:

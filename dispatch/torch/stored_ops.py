@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .calls import KERNEL, is_exporting_to_onnx, needs_restoring, way_for
+from .calls import KERNEL, is_exporting_to_onnx, refuse_script, way_for
 from .ops import BAGS, embedding_bag
 from .private import (
     BAGS_WITHOUT_GRADIENT,
     COPY_TO,
     argument_names,
     aten,
+    is_tracing_a_module,
     refuse_as_data,
     sparse_ids,
     sparse_values,
@@ -40,8 +41,8 @@ def handles(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def run_op(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if is_exporting_to_onnx():
-        raise needs_restoring("ONNX cannot hold a table that `convert` has stored")
+    if is_tracing_a_module() or is_exporting_to_onnx():
+        refuse_script()
     if op in HANDLERS and (result := HANDLERS[op](*args, **kwargs)) is not NotImplemented:
         return result
     if op.namespace == "dispatch":
@@ -120,11 +121,13 @@ def _detach(source: StoredView) -> Any:
 
 @handles(COPY_TO)
 def _to(source: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
-    """`Module.to` comes here, so a table that stays a float keeps its bytes."""
-    if type(source) is not StoredWeight or not (dtype or source.dtype).is_floating_point:
+    """A table keeps its bytes on another device, and when `Module.to` gives it another type."""
+    dtype, device = dtype or source.dtype, device or source.device
+    is_for_a_module = isinstance(source, torch.nn.Parameter) and not torch.is_grad_enabled()
+    is_moved = device != source.device or (dtype is not source.dtype and is_for_a_module)
+    if type(source) is not StoredWeight or not (is_moved and dtype.is_floating_point):
         return NotImplemented
-    stored = source.stored.to(device or source.device, copy=True)
-    return wrapped(stored, source.rows, dtype or source.dtype)
+    return wrapped(source.stored.to(device, copy=True), source.rows, dtype)
 
 
 def _without_values(op: Any, source: StoredView, *args: Any, **kwargs: Any) -> Tensor:
@@ -183,15 +186,12 @@ def _bags(
 
 @handles(aten.copy_.default)
 def _copy(weight: Any, source: Any, *_: Any) -> Any:
-    if type(weight) is not StoredWeight or getattr(source, "shape", None) != weight.shape:
+    """Between tables that are stored alike, it copies bytes."""
+    tables = [t for t in (weight, source) if type(t) is StoredWeight]
+    if len(tables) < 2 or len({(t.shape, t.rows, t.stored.dtype) for t in tables}) > 1:
         return NotImplemented
-    forms = [(t.rows, t.stored.dtype) for t in (weight, source) if type(t) is StoredWeight]
-    if forms == [forms[0]] * 2:
-        width = min(weight.stored.shape[1], source.stored.shape[1])  # Rows may be padded.
-        weight.stored[:, :width] = source.stored[:, :width]
-    else:
-        rows = torch.arange(weight.shape[0], device=weight.device)
-        write_rows(weight, rows, source.detach().to(weight.device), aten.copy_.default)
+    width = min(weight.stored.shape[1], source.stored.shape[1])  # Rows may be padded.
+    weight.stored[:, :width] = source.stored[:, :width]
     return weight
 
 

@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..tables.table import Table
-from .calls import KERNEL, Wrapper, type_name, way_for
+from .calls import KERNEL, PLAIN_TENSORS, Wrapper, type_name, way_for
 from .layouts import FLOATS, Layout, Rows, data_of, owning_group, parsed, rows_of
 from .ops import BAGS, rows_at
-from .private import mark_as_parameter, new_wrapper
+from .private import become, new_wrapper
+
+OWN_ATTRIBUTES = ("stored", "rows", "stored_layout")
 
 
 class Place(NamedTuple):
@@ -106,12 +108,12 @@ class StoredView(Wrapper):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         place = None if type(self) is StoredWeight else tuple(map(_plain, self.place))
-        flags = self.requires_grad, isinstance(self, nn.Parameter)
-        return unpickle, (self.stored, tuple(self.rows), self.dtype, place, *flags)
+        others = {name: value for name, value in vars(self).items() if name not in OWN_ATTRIBUTES}
+        form = tuple(self.rows), self.dtype, place
+        return unpickle, (self.stored, *form, self.requires_grad, others)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        _, (stored, *others) = self.__reduce_ex__(None)
-        return unpickle(copy.deepcopy(stored, memo), *others)
+        return unpickle(*copy.deepcopy(self.__reduce_ex__(None)[1], memo))
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
         offset = None if type(self) is StoredWeight else self.storage_offset()
@@ -141,6 +143,9 @@ class StoredWeight(StoredView):
         return self.table
 
 
+READABLE = (*PLAIN_TENSORS, StoredWeight)
+
+
 def wrapped(stored: Tensor, rows: Rows, dtype: torch.dtype, place: Place | None = None) -> Any:
     """The whole table, or with `place` a view of it."""
     dim = rows.dim or stored.shape[1]
@@ -156,13 +161,25 @@ def weight_over(table: Table, dtype: torch.dtype) -> StoredWeight:
     return weight
 
 
-def unpickle(stored: Tensor, rows: Any, dtype: torch.dtype, place: Any, *flags: bool) -> Any:
+def unpickle(
+    stored: Tensor, rows: Any, dtype: torch.dtype, place: Any, requires_grad: bool, others: Any
+) -> Any:
     """Pickles name this function: keep it here, with these parameters."""
-    requires_grad, is_parameter = flags
     weight = wrapped(stored, Rows(*rows), dtype, place and Place(*place))
-    if is_parameter:
-        mark_as_parameter(weight)
+    vars(weight).update(others)
     return weight.requires_grad_(requires_grad)
+
+
+def store(weight: Tensor, other: Any) -> None:
+    """Make `weight` what `other` was. A quantized one is frozen, and remembers if it was before."""
+    trains = weight.requires_grad or vars(weight).get("was_trained", False)
+    for name in (*OWN_ATTRIBUTES, "was_trained"):
+        vars(weight).pop(name, None)
+    if type(other) is StoredWeight and other.rows.dtype:
+        other.was_trained = trains
+    else:
+        other.requires_grad_(trains)
+    become(weight, other)
 
 
 def stored_in(weight: Tensor) -> Tensor:

@@ -18,12 +18,12 @@ from ..arrays.tensors import untraced
 from ..optim.settings import FLOAT32_MAX, FLOAT32_TINY
 from ..runtime.interrupts import uninterrupted
 from ..tables.storage import allocate
-from .calls import HALVES, PLAIN_TENSORS
+from .calls import HALVES
 from .private import run_first
 from .row_gradient import RowGradient
 from .step_hooks import after_closure
 from .steps import Update, is_ready, parts_of, step_tables
-from .stored_weight import StoredWeight, stored_in
+from .stored_weight import READABLE, stored_in
 from .stored_writes import next_noise
 
 Group = dict[str, Any]
@@ -164,13 +164,14 @@ def _has_kernel(way: Translation, group: Group) -> bool:
 
 def _can_step(way: Translation, group: Group, weight: Tensor, grad: Tensor) -> bool:
     """A kind of gradient that the optimizer refuses is left to it, for its error."""
-    if type(weight) not in PLAIN_TENSORS and type(weight) is not StoredWeight:
+    if type(weight) not in READABLE or weight.dtype is not torch.float32:
         return False
-    if weight.dtype is not torch.float32 or not weight.is_contiguous() or grad.requires_grad:
+    if not (weight.is_contiguous() and (way.is_for_gpus or weight.is_cpu)):
         return False
-    if not (way.is_for_gpus or weight.is_cpu):
-        return False
-    return way.takes_sparse and not group.get("fused") if grad.is_sparse else way.takes_dense
+    if type(grad) is RowGradient:
+        return way.takes_dense
+    is_taken = way.takes_sparse and not group.get("fused") if grad.is_sparse else way.takes_dense
+    return is_taken and not grad.requires_grad
 
 
 def _state(way: Translation, optimizer: Any, group: Group, weight: Tensor) -> list[Tensor] | None:

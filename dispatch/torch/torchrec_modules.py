@@ -16,7 +16,7 @@ from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 from ..arrays.tensors import packed_bytes
 from ..tables.formats import QUANTIZED_BITS
 from .calls import PYTORCH, needs_restoring, way_for
-from .checkpoints import SUFFIX, recognized
+from .checkpoints import SUFFIX, recognized, stored_like
 from .layouts import Rows, parsed
 from .ops import offsets_of
 from .stored_weight import wrapped
@@ -155,7 +155,7 @@ class PackedRows(nn.Module):
         own = wrapped(torch.zeros_like(self.weight, device=values.device), rows, torch.float32)
         if values.shape != own.shape:
             raise ValueError(f"it is {list(values.shape)}, but the model's is {list(own.shape)}")
-        return own.copy_(values).stored
+        return own.copy_(stored_like(own, values)).stored
 
 
 def _filled(features: KeyedJaggedTensor) -> Tensor:

@@ -46,6 +46,7 @@ class Watch:
     def stop(self) -> None:
         if self._handle is not None:
             self._handle.remove()
+        self._hooked = None
 
     def taken(self) -> None:
         self.passes, self.scaling = 0, None

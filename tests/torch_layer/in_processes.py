@@ -96,6 +96,11 @@ def sharded(rank):
         train(model, [optimizer], range(rank, 6, 2))
         found.append([parameter.full_tensor() for parameter in model.parameters()])
     assert_close(found[1:], [found[0]] * 2, atol=2e-5, rtol=1e-4)
+    for dtype in ("bfloat16", "int8"):
+        torch.manual_seed(0)
+        expected = (model := convert(Model(), dtype=dtype))(*batch())
+        assert_close(DistributedDataParallel(copy.deepcopy(model))(*batch()), expected)
+        assert_close(fully_shard(model, mesh=mesh)(*batch()), expected)
     model = fully_shard(convert(Model(), optimizer=Adagrad(0.1)), mesh=mesh)
     with pytest.raises(RuntimeError, match="FSDP"):
         train(model, [torch.optim.SGD(model.parameters())], [0])

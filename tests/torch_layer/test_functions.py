@@ -1,5 +1,6 @@
 """`embedding_bag` and `embedding` against PyTorch's own cases, and what those leave out."""
 
+import copy
 import functools
 import inspect
 import warnings
@@ -17,6 +18,11 @@ from support.torch_models import DIM, ROWS, assert_same_pass, bags, loss_of, ran
 
 NAMES = ("embedding_bag", "embedding")
 TOLERANCES = {torch.float16: 1e-3, torch.bfloat16: 8e-3, torch.float32: 1e-5, torch.float64: 1e-12}
+
+
+@pytest.fixture(autouse=True)
+def small_look_ups_are_ours(monkeypatch):
+    monkeypatch.setattr(ours.functions, "FEWEST_TRAINED_IDS", {False: 0, True: 0})
 
 
 @functools.cache
@@ -271,3 +277,14 @@ def test_derivatives_that_we_lack_are_refused_or_left_to_pytorch():
         assert forward_ad.unpack_dual(rows).tangent.all()
     found = torch.func.grad(lambda table: ours.embedding(ids, table).square().sum())(table)
     assert_close(found, grad)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_few_single_ids_that_need_pytorchs_gradient_are_left_to_it(sparse, monkeypatch):
+    monkeypatch.setattr(ours.functions, "FEWEST_TRAINED_IDS", {False: 10, True: 10})
+    theirs = nn.Embedding(ROWS, DIM, padding_idx=-2, sparse=sparse)
+    mine = ours.convert(copy.deepcopy(theirs))
+    for count in (9, 10):
+        with dispatch.profile() as profile:
+            assert_same_pass(mine, theirs, torch.arange(ROWS - count, ROWS))
+        assert bool(profile.rows) == (count == 10)

@@ -328,3 +328,12 @@ def test_a_distributed_checkpoint_with_a_frozen_table_resumes(tmp_path, dtype):
     for each, optimizer in ((model, fused), resumed):
         train(each, [optimizer], [2])
     assert_same_bits(resumed[0].state_dict(), model.state_dict())
+
+
+def test_a_copy_of_tied_modules_is_watched_too():
+    model = Model()
+    model.word.weight = model.bag.weight
+    model = copy.deepcopy(convert(model, optimizer=SGD(1)))
+    model.compile(backend="eager")
+    with pytest.raises(RuntimeError, match="no step has taken"):
+        backward_alone(model, 2)

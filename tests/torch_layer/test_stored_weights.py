@@ -187,3 +187,15 @@ def test_steps_too_small_for_16_bits_add_up(is_given, sparse):
         optimizer.step()
     assert module.weight.mean().item() == pytest.approx(0.99, abs=1e-3)
     assert module.weight.min() > 0.95 and torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_another_type_of_a_weight_is_plain_and_its_own_values_change_no_byte():
+    module, values = module_and_values("int4")
+    data = module.weight.stored.clone()
+    for copied in (module.weight.double(), module.weight.data.to(torch.float32, copy=True)):
+        assert type(copied) is torch.Tensor
+    module.weight.copy_(module.weight.clone())
+    assert_same_bits(module.weight.stored, data)
+    restored = dispatch.torch.restore(copy.deepcopy(module)).weight
+    assert_close(restored, values)
+    assert restored.requires_grad

@@ -305,3 +305,17 @@ def test_torchrecs_own_tools_work_or_say_what_to_do():
         quantize_embeddings(nn.Sequential(module), torch.qint8, inplace=True)
     with pytest.raises(RuntimeError, match="restore"):
         symbolic_trace(convert(quantized(collection(), "int8")))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_sharded_model_is_told_what_to_do():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+    from torchrec.distributed import DistributedModelParallel
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    try:
+        model = DistributedModelParallel(Served(collection()), init_data_parallel=False)
+        with pytest.warns(UserWarning, match="tables: TorchRec has sharded it"):
+            convert(model, dtype="int8")
+    finally:
+        torch.distributed.destroy_process_group()

@@ -211,3 +211,19 @@ def test_other_tracers_work_or_say_to_restore(way, name):
                 trace(model, batch())
             dispatch.torch.restore(model)
         assert_close(trace(model, batch())(*batch(1)), expected)
+
+
+class Scaled(nn.Embedding):
+    def forward(self, ids):
+        return 2 * nn.functional.embedding(ids, self.weight)
+
+
+@pytest.mark.host
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["script", "trace", "onnx"])
+def test_a_stored_weight_in_anothers_module_says_to_restore(name):
+    with torch.device("cpu"):
+        model, ids = convert(nn.Sequential(Scaled(ROWS, DIM)), dtype="int8"), batch()[2]
+        with pytest.raises(RuntimeError, match="dispatch.torch.restore"):
+            OTHER_TRACERS[name](model, (ids,))
+        assert_close(OTHER_TRACERS[name](dispatch.torch.restore(model), (ids,))(ids), model(ids))
