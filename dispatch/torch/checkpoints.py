@@ -117,7 +117,8 @@ def stored_like(own: StoredWeight, values: Tensor) -> Tensor:
         return values
     theirs, ours = (row_format(each.stored_type, each.rows.layout) for each in (values, own))
     if ours.is_packed and (theirs.element, theirs.params) == (ours.element, ours.params):
-        (data,) = ours.joined(*theirs.separated(own.shape[1], host_view(values.stored.cpu())))
+        parts: Any = theirs.separated(own.shape[1], host_view(values.stored.cpu()))
+        (data,) = ours.joined(*parts)
         return wrapped(torch.from_numpy(data).to(own.device), own.rows, own.dtype)
     return own.storing(values)
 

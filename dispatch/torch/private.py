@@ -62,7 +62,7 @@ def quick_apply(function: Any) -> Callable[..., Any]:
     Its nodes likewise go straight to `backward`.
     """
     function._backward_cls.apply = function.backward
-    return super(torch.autograd.Function, function).apply
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
 
 
 def backward_context() -> contextvars.Context | None:
@@ -78,7 +78,7 @@ def keep_during_backward(value: object) -> None:
 def form_check(tensors: Iterable[Tensor]) -> Callable[..., bool]:
     """Whether other tensors have these forms. It also fails for a change of autograd's mode."""
     guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    return guards.check  # type: ignore[no-any-return]
+    return guards.check
 
 
 def storage_at(address: int, device: torch.device, size: int) -> Any:
