@@ -30,7 +30,7 @@ from .runtime.hooks import API_VERSION, hookimpl
 from .runtime.kernel import Config, Kernel, Launch, Probe, Runner, requires
 from .runtime.operands import Role
 from .runtime.options import Option, options_for
-from .runtime.patches import PATCH_COUNTS, rerun_if_torn
+from .runtime.patches import PATCH_COUNTS, reading_in_turns, rerun_if_torn, takes_turns
 from .runtime.policy import current_settings
 from .runtime.recipes import ALL_AXES, FIRST_AXIS, LEADING_AXES, NO_AXES, Recipe
 from .runtime.signature import Signature
@@ -99,6 +99,7 @@ __all__ = [
     "hookimpl",
     "options_for",
     "product_of",
+    "reading_in_turns",
     "requires",
     "rerun_if_torn",
     "result_type",
@@ -107,6 +108,7 @@ __all__ = [
     "row_format",
     "row_options",
     "spec_of",
+    "takes_turns",
     "tensor_access",
     "tensor_maker",
 ]

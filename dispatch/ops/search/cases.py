@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ...runtime.spec import Arguments, Case, Workload
+from ...tables.formats import row_format
 from ...workloads.samples import STORAGES, W, failing, random_table, widths
 from .scores import SIGNS
 
@@ -35,6 +37,7 @@ def cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         yield Case(f"{rows} rows, {count} queries, k of {k}", arguments)
     yield from _float64()
     yield from _with_bags(rng)
+    yield from _long_enough_for_codes(rng, full)
     yield from _errors()
 
 
@@ -68,13 +71,13 @@ def _known() -> Iterator[Case]:
 
 def _float64() -> Iterator[Case]:
     yield Case("float64", Arguments(W.astype(np.float64), W, 2), optional=True)
-    for metric, table, query, found in (
-        ("l2", [[1e9], [1e9 + 1]], [1e9 + 1], ([0, 1], [1, 0])),
-        ("dot", [[1e9], [1e9 + 1]], [1], ([1e9, 1e9], [1, 0])),
-        ("cosine", [[1e-200, 0], [0, 1e200]], [0, 1e300], ([1, 0], [1, 0])),
+    for metric, table, query, scores in (
+        ("l2", [[1e9], [1e9 + 1]], [1e9 + 1], [0.0, 1.0]),
+        ("dot", [[1e9], [1e9 + 1]], [1.0], [1e9, 1e9]),
+        ("cosine", [[1e-200, 0.0], [0.0, 1e200]], [0.0, 1e300], [1.0, 0.0]),
     ):
         arguments = Arguments(np.array(table), query, 2, metric=metric)
-        yield Case(f"{metric} past float32's reach", arguments, found, optional=True)
+        yield Case(f"{metric} past float32's reach", arguments, (scores, [1, 0]), optional=True)
 
 
 def _with_bags(rng: np.random.Generator) -> Iterator[Case]:
@@ -94,23 +97,30 @@ def _with_bags(rng: np.random.Generator) -> Iterator[Case]:
         yield Case(f"most rows of {dtype} excluded", arguments)
         arguments = Arguments(table, queries, 6, metric=metric, candidates=candidates)
         yield Case(f"many candidates of {dtype}", arguments)
+    faults: tuple[tuple[str, type[Exception], str, int, Any], ...] = (
+        ("a row too high", IndexError, r"4 at position 2 \(bag 1\).*\[0, 4\)", 1, [[0], [1, 4]]),
+        ("a negative row", IndexError, "-1 at position 0", 0, [[-1], []]),
+        ("too few bags", ValueError, "1 bags.*2 queries", 1, [[0]]),
+        ("a flat list", ValueError, "a bag for each of the 2 queries", 1, [0, 1]),
+        ("a mask", TypeError, "integers", 1, np.ones((2, 4), bool)),
+    )
     for name in ("exclude", "candidates"):
-        for fault, error, match, k, bags in (
-            (
-                "a row too high",
-                IndexError,
-                r"4 at position 2 \(bag 1\).*\[0, 4\)",
-                1,
-                [[0], [1, 4]],
-            ),
-            ("a negative row", IndexError, "-1 at position 0", 0, [[-1], []]),
-            ("too few bags", ValueError, "1 bags.*2 queries", 1, [[0]]),
-            ("a flat list", ValueError, "a bag for each of the 2 queries", 1, [0, 1]),
-            ("a mask", TypeError, "integers", 1, np.ones((2, 4), bool)),
-        ):
-            yield failing(
-                f"{fault} in {name}", error, f"{name}.*{match}", W, two, k, **{name: bags}
-            )
+        for fault, error, match, k, bags in faults:
+            match = f"{name}.*{match}"
+            yield failing(f"{fault} in {name}", error, match, W, two, k, **{name: bags})
+
+
+def _long_enough_for_codes(rng: np.random.Generator, full: bool) -> Iterator[Case]:
+    """Kernels may multiply such a table's codes as they are, by queries that they round."""
+    shapes = itertools.cycle(((1, 37), (14, 130), (7, 9), (2, 259), (17, 64), (4, 531), (3, 3)))
+    metrics = itertools.cycle(("dot", "l2", "dot", "cosine", "dot"))
+    for storage in [storage for storage in STORAGES if row_format(*storage).params] * (
+        2 + 5 * full
+    ):
+        (count, dim), metric = next(shapes), next(metrics)
+        table, queries = random_table(rng, 301, dim, *storage), rng.standard_normal((count, dim))
+        name = f"301 rows of {' '.join(storage)}, width {dim}, {count} queries, {metric}"
+        yield Case(name, Arguments(table, queries, 2, metric=metric))
 
 
 def _hard_for_float32(rng: np.random.Generator) -> Iterator[Case]:

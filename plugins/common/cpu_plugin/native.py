@@ -39,13 +39,12 @@ GUARD = GuardSupport(
 )
 
 
-def bind(signature: Signature, launch: Launch, **extra: Any) -> Runner:
+def bind(signature: Signature, launch: Launch, *more_operands: str, **extra: Any) -> Runner:
     """The op's native runner."""
     config = {"to_l2": False, **launch.config}
     settings = {**signature.facts, **signature.sizes, **config, "threads": launch.threads}
-    bound: Runner = _library.bind(
-        signature.op, spec_of(signature.op).operands._fields, {**settings, **extra}
-    )
+    operands = spec_of(signature.op).operands._fields + more_operands
+    bound: Runner = _library.bind(signature.op, operands, {**settings, **extra})
     return bound
 
 

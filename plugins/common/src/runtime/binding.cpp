@@ -140,6 +140,11 @@ const void* Value::floats(int64_t count) const {
   return view.data;
 }
 
+void Value::call() const {
+  PyObject* result = into_python([&] { return PyObject_CallNoArgs(object_); });
+  Py_DECREF(checked<PyObject*>(result, nullptr));
+}
+
 int64_t Value::length() const {
   require(PyTuple_Check(object_), "a tuple");
   return PyTuple_GET_SIZE(object_);

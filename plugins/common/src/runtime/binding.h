@@ -59,6 +59,8 @@ class Value {
   Integers integers() const;
   // A contiguous float32 array of at least `count` elements, perhaps unaligned. Null for None.
   const void* floats(int64_t count) const;
+  // Of a function without arguments. What it raises is thrown.
+  void call() const;
   // Of a tuple.
   int64_t length() const;
   Value operator[](int64_t position) const;

@@ -2,39 +2,36 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "gemm/packing.h"
 
 namespace dispatch::search {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kPassesAll = std::numeric_limits<float>::quiet_NaN();
 // With a longer query, an estimate of a distance could overflow downwards.
 constexpr double kLongestQuery = 1e18;
-
-constexpr auto beats = [](const Hit& a, const Hit& b) {
-  return a.score > b.score ||
-         (a.score == b.score && static_cast<uint64_t>(a.row) < static_cast<uint64_t>(b.row));
-};
+constexpr int64_t kLeastWaiting = 128, kMostWaiting = 1 << 16;
+constexpr int kScoredTogether = 8;
+constexpr int kSums = kCacheLine / sizeof(float);
 
 // In one order on every ISA.
-template <class Term>
-double sum_of(const float* a, const float* b, int64_t dim, Term term) {
-  constexpr int kSums = kCacheLine / sizeof(float);
+template <class A, class B, class Term>
+double sum_of(const A* a, const B* b, int64_t dim, Term term) {
   double sums[kSums] = {};
   for (int64_t first = 0; first < dim; first += kSums) {
 #pragma GCC unroll 1
     for (int at = 0; at < kSums; ++at) sums[at] += term(a[first + at], b[first + at]);
   }
-  for (int half = kSums / 2; half > 0; half /= 2) {
-    for (int at = 0; at < half; ++at) sums[at] += sums[at + half];
-  }
+  unroll<4>([&](auto level) DISPATCH_LAMBDA {
+    constexpr int kHalf = kSums / 2 >> decltype(level)::value;
+    for (int at = 0; at < kHalf; ++at) sums[at] += sums[at + kHalf];
+  });
   return sums[0];
 }
 
-double dot(const float* a, const float* b, int64_t dim) {
+template <class A, class B>
+double dot(const A* a, const B* b, int64_t dim) {
   return sum_of(a, b, dim, [](double x, double y) { return x * y; });
 }
 
@@ -45,128 +42,169 @@ float rounded_down(double value) {
 
 }  // namespace
 
-Results::Results(Metric metric, float* scores, int64_t* rows, int64_t k, int64_t table_rows)
-    : kept(std::min(k, table_rows)),
-      scores_(scores),
-      rows_(rows),
-      k_(k),
-      sign_(metric == Metric::kL2 ? -1 : 1) {}
-
-void Results::clear(int64_t queries) {
-  std::fill_n(scores_, queries * k_, sign_ * -kInfinity);
-  std::fill_n(rows_, queries * k_, -1);
-}
-
-Hit Results::worst(int64_t query) {
-  const std::lock_guard held(lock_);
-  return {sign_ * scores_[query * k_ + kept - 1], rows_[query * k_ + kept - 1]};
-}
-
-void Results::merge(int64_t query, const std::vector<Hit>& hits) {
-  const std::lock_guard held(lock_);
-  float* scores = scores_ + query * k_;
-  int64_t* rows = rows_ + query * k_;
-  // From the back, in place. What lands past the last place is dropped.
-  for (int64_t old = kept, fresh = static_cast<int64_t>(hits.size()); fresh > 0;) {
-    const int64_t place = old + fresh - 1;
-    const Hit earlier = old > 0 ? Hit{sign_ * scores[old - 1], rows[old - 1]} : Hit{};
-    const Hit last = old > 0 && beats(hits[fresh - 1], earlier) ? (--old, earlier) : hits[--fresh];
-    if (place < kept) scores[place] = sign_ * last.score, rows[place] = last.row;
-  }
-}
-
 VectorBlock::VectorBlock(int64_t count, int64_t width) {
   const int64_t row_bytes = gemm::padded_row(width * sizeof(float));
   data = static_cast<float*>(std::memset(memory_.take(count * row_bytes), 0, count * row_bytes));
   stride = row_bytes / sizeof(float);
 }
 
-Ranking::Ranking(Metric metric, int64_t dim, const uint8_t* all_queries, gemm::Span queries,
-                 int64_t first_row, Results& results)
-    : metric_(metric),
-      dim_(dim),
-      error_((dim + 16) * 0x1p-23f),
-      underflow_((dim + 16) * 0x1p-126f),
+Ranking::Ranking(const Search& search, gemm::Span queries)
+    : table_(search.table),
+      results_(search.results),
+      metric_(results_.metric),
+      decode_(scans_of(table_, true).decode),
+      error_((table_.dim + 16) * 0x1p-23f),
+      underflow_((table_.dim + 16) * 0x1p-126f),
       queries_(queries),
-      results_(results),
-      given_(count(), dim),
+      room_(std::min({4 * results_.kept + kLeastWaiting, kMostWaiting, table_.count})),
+      waiting_(new Hit[room_ * count()]),
       units_(round_up(count(), count() > kQueriesToAPass ? gemm::kPanelColumns : kQueriesToAPass),
-             dim),
+             table_.dim),
       limits_(3, count()),
+      values_(kScoredTogether, table_.dim),
+      given_(count() * round_up(table_.dim, kSums)),
       states_(count()) {
+  const int64_t dim = table_.dim;
   std::fill_n(limits_.row(1), limits_.stride, kInfinity);
   for (int64_t query = 0; query < count(); ++query) {
-    float *values = given_.row(query), *unit = units_.row(query);
-    std::memcpy(values, all_queries + (queries.first + query) * dim * sizeof(float),
+    Query& state = states_[query];
+    double* values = given_.data() + query * round_up(dim, kSums);
+    float* unit = units_.row(query);
+    std::memcpy(unit, search.queries + (queries.first + query) * dim * sizeof(float),
                 dim * sizeof(float));
-    const double length = std::sqrt(states_[query].squares = dot(values, values, dim));
+    std::copy_n(unit, dim, values);
+    const double length = std::sqrt(state.squares = dot(values, values, dim));
     const double shrink = length > 0 ? 1 / length : 0;
     for (int64_t at = 0; at < dim; ++at) unit[at] = static_cast<float>(values[at] * shrink);
     limits_.row(2)[query] =
         static_cast<float>(sum_of(unit, unit, dim, [](double x, double) { return x; }));
-    limits_.row(0)[query] = metric == Metric::kL2 ? static_cast<float>(2 * length) : 1;
-    const Hit worst = results.worst(queries.first + query);
-    set_worst(query, worst, worst.row > first_row);
+    limits_.row(0)[query] = metric_ == Metric::kL2 ? static_cast<float>(2 * length) : 1;
+    if (length == 0 && metric_ != Metric::kL2) zero_queries_.push_back(query);
+
+    const Integers excluded = search.exclude[queries.first + query];
+    most_excluded_ = std::max(most_excluded_, excluded.count);
+    state.excluded = RowSet(excluded.count);
+    for (int64_t at = 0; at < excluded.count; ++at) state.excluded.insert(excluded[at]);
+    results_.offer(queries.first + query, nullptr, 0, state.worst);
+    set_bar(query);
   }
 }
 
-RowTerms Ranking::terms(simd::Floats squares) const {
+RowTerms Ranking::terms(simd::Floats squares, simd::Floats doubt) const {
   using namespace simd;
-  const Floats one = splat(1), error = splat(error_), underflow = splat(underflow_);
-  const Floats most = add(squares, underflow), length = sqrt(most), slack = mul(error, length);
+  const Floats one = splat(1), error = splat(error_), lost = add(doubt, splat(underflow_));
+  const Floats most = add(squares, lost), length = sqrt(most), slack = mul(error, length);
   if (metric_ == Metric::kDot) return {one, slack, zero(), length};
-  if (metric_ == Metric::kL2) return {one, slack, fma(squares, sub(error, one), underflow), length};
+  if (metric_ == Metric::kL2) return {one, slack, fma(squares, sub(error, one), lost), length};
   // The length is off too, and by any share if the squares underflowed.
-  const Floats scale = div(one, length), half = fma(slack, scale, div(underflow, most));
+  const Floats scale = div(one, length), half = fma(slack, scale, div(lost, most));
   return {scale, add(half, half), zero(), length};
 }
 
-void Ranking::offer(int64_t query, int64_t row, const float* values) {
-  Query& state = states_[query];
-  const Hit hit{static_cast<float>(score(query, values)), row};
-  if (!beats(hit, state.worst)) return;
-  const auto is_full = [&] { return static_cast<int64_t>(state.heap.size()) == results_.kept; };
-  if (is_full()) {
-    std::pop_heap(state.heap.begin(), state.heap.end(), beats);
-    state.heap.pop_back();
+void Ranking::expect_rows_from(int64_t lowest) {
+  for (const int64_t query : zero_queries_) {
+    const int64_t last = states_[query].worst.row;
+    limits_.row(1)[query] = last >= 0 && last < lowest ? kInfinity : kPassesAll;
   }
-  state.heap.push_back(hit);
-  std::push_heap(state.heap.begin(), state.heap.end(), beats);
-  if (is_full()) set_worst(query, state.heap.front(), false);
 }
 
-void Ranking::finish() {
-  for (int64_t query = 0; query < count(); ++query) {
-    std::vector<Hit>& hits = states_[query].heap;
-    std::sort_heap(hits.begin(), hits.end(), beats);
-    results_.merge(queries_.first + query, hits);
+void Ranking::consider_rows(int64_t query, const int64_t* rows, int count, simd::Floats estimates) {
+  float each[kLanes];
+  simd::store(each, estimates);
+  const float bar = bars()[query];
+  unsigned passing = 0;
+  unroll<kLanes>([&](int at) DISPATCH_LAMBDA { passing |= unsigned{!(each[at] <= bar)} << at; });
+  for (passing &= (1u << count) - 1; passing; passing &= passing - 1) {
+    const int at = __builtin_ctz(passing);
+    wait(query, rows[at], each[at]);
   }
+}
+
+void Ranking::consider_queries(int64_t first, int64_t row, simd::Floats estimates) {
+  float each[kLanes];
+  simd::store(each, estimates);
+  for (int64_t query = first; query < std::min(first + kLanes, count()); ++query) {
+    if (!(each[query - first] <= bars()[query])) wait(query, row, each[query - first]);
+  }
+}
+
+void Ranking::score_all() {
+  for (int64_t query = 0; query < count(); ++query) score_waiting(query);
+}
+
+void Ranking::wait(int64_t query, int64_t row, float estimate) {
+  int64_t& waiting = states_[query].waiting;
+  waiting_[query * room_ + waiting] = {std::isnan(estimate) ? kInfinity : estimate, row};
+  ++passed;
+  if (++waiting == room_) score_waiting(query);
+}
+
+void Ranking::score_waiting(int64_t query) {
+  Query& state = states_[query];
+  Hit *const first = &waiting_[query * room_], *end = first + std::exchange(state.waiting, 0);
+  if (most_excluded_) {
+    end = std::remove_if(first, end, [&](Hit hit) { return state.excluded.contains(hit.row); });
+  }
+  if (end - first > results_.kept) {
+    results_.fetch(queries_.first + query);
+    std::nth_element(first, first + results_.kept, end,
+                     [](const Hit& a, const Hit& b) { return a.score > b.score; });
+  }
+  for (const Hit *next = first, *fetched = first; next < end;) {
+    for (int ahead = 0; fetched < end && ahead < kScoredTogether * (1 + (next == first));
+         ++fetched) {
+      if (fetched->score <= state.bar) continue;
+      fetch_row(table_, fetched->row);
+      ++ahead;
+    }
+    int64_t rows[kScoredTogether + 1];
+    int count = 0;
+    for (; next < end && count < kScoredTogether; ++next) {
+      rows[count] = next->row;
+      count += !(next->score <= state.bar);
+    }
+    if (count == 0) break;
+    rows[count] = rows[count - 1];
+    offer(query, rows, count);
+  }
+}
+
+void Ranking::offer(int64_t query, const int64_t* rows, int count) {
+  static_assert(kDecodedTogether == 2 && kScoredTogether <= kLanes);
+  Partials unused;
+  decode_(table_, {rows, count, 0}, values_, nullptr, &unused);
+  Hit hits[kScoredTogether];
+  for (int at = 0; at < count; ++at) {
+    hits[at] = {static_cast<float>(score(query, values_.row(at))), rows[at]};
+  }
+  wasted += count - results_.offer(queries_.first + query, hits, count, states_[query].worst);
+  set_bar(query);
 }
 
 double Ranking::score(int64_t query, const float* values) const {
-  const float* given = given_.row(query);
+  const int64_t dim = table_.dim;
+  const double* given = given_.data() + query * round_up(dim, kSums);
   if (metric_ == Metric::kL2) {
-    return -sum_of(given, values, dim_, [](double x, double y) { return (x - y) * (x - y); });
+    return -sum_of(given, values, dim, [](double x, double y) { return (x - y) * (x - y); });
   }
-  const double product = dot(given, values, dim_);
+  const double product = dot(given, values, dim);
   if (metric_ == Metric::kDot || product == 0) return product;
-  return product / std::sqrt(states_[query].squares * dot(values, values, dim_));
+  return product / std::sqrt(states_[query].squares * dot(values, values, dim));
 }
 
-void Ranking::set_worst(int64_t query, Hit worst, bool loses_ties) {
-  states_[query].worst = worst;
-  const double limit = loses_ties ? std::nextafter(worst.score, -kInfinity) : worst.score;
-  const double squares = states_[query].squares, length = std::sqrt(squares);
-  float& bar = limits_.row(1)[query];
-  if (worst.row < 0) {
-    bar = kPassesAll;
+// A row that ties with the worst hit passes, since it may be the lower one.
+void Ranking::set_bar(int64_t query) {
+  Query& state = states_[query];
+  const double limit = std::nextafter(state.worst.score, -kInfinity);
+  const double length = std::sqrt(state.squares);
+  if (limit == -kInfinity || (metric_ == Metric::kL2 ? length >= kLongestQuery : length == 0)) {
+    state.bar = kPassesAll;
   } else if (metric_ == Metric::kL2) {
-    bar = length < kLongestQuery ? rounded_down(limit + squares * (1 - error_)) : kPassesAll;
-  } else if (length == 0) {
-    bar = loses_ties ? kPassesAll : kInfinity;
+    state.bar = rounded_down(limit + state.squares * (1 - error_));
   } else {
-    bar = rounded_down(metric_ == Metric::kDot ? limit / length : limit);
+    state.bar = rounded_down(metric_ == Metric::kDot ? limit / length : limit);
   }
+  limits_.row(1)[query] = state.bar;
 }
 
 }  // namespace dispatch::search

@@ -1,46 +1,28 @@
-// The best rows for each query, by scores that are summed in float64 and rounded once.
+// Choosing the rows to score, in float64 with one rounding.
 //
-// Few rows need such a score. A scan multiplies each row by the queries at unit length, in float32
-// and in any order, and adds the most that this can be off. Only a row whose estimate then passes
-// a query's bar is scored. So the result does not depend on the scan, the batch or the threads.
+// Few rows need such a score. An estimator multiplies each row by the queries at unit length, in
+// any way, and adds the most that this can be off. A row whose estimate passes a query's bar waits
+// with others, and the most promising are scored first, which raises the bar for the rest. So the
+// result does not depend on the estimator, the order of the rows, the batch or the threads.
 #pragma once
 
-#include <mutex>
-#include <vector>
+#include <memory>
 
 #include "bits.h"
 #include "gemm/driver.h"
+#include "search/filters.h"
+#include "search/results.h"
 #include "search/scan.h"
 
 namespace dispatch::search {
 
-enum class Metric { kDot, kCosine, kL2 };
-
-// A higher score is better, so a distance is negated. An empty place has the row -1.
-struct Hit {
-  float score;
-  int64_t row;
-};
-
-// The call's two results, which hold the best rows of the tasks that have ended.
-class Results {
- public:
-  Results(Metric metric, float* scores, int64_t* rows, int64_t k, int64_t table_rows);
-
-  void clear(int64_t queries);
-  // The hit that a row must beat.
-  Hit worst(int64_t query);
-  // `hits` are best first.
-  void merge(int64_t query, const std::vector<Hit>& hits);
-
-  const int64_t kept;  // The places that the table can fill.
-
- private:
-  float* scores_;
-  int64_t* rows_;
-  int64_t k_;
-  float sign_;
-  std::mutex lock_;
+// What all of a call's tasks work on.
+struct Search {
+  Rows table;
+  const uint8_t* queries;
+  Allowed allowed;
+  RowBags exclude, candidates;
+  Results& results;
 };
 
 // From a product p to a number above the row's true score, on the scale of the query's bar:
@@ -67,17 +49,20 @@ class VectorBlock : public Vectors {
   gemm::Scratch memory_;
 };
 
-// One task's share: some queries, and rows from `first_row` on, which come in rising order.
+// One thread's work on a block of queries.
 class Ranking {
  public:
-  Ranking(Metric metric, int64_t dim, const uint8_t* all_queries, gemm::Span queries,
-          int64_t first_row, Results& results);
+  Ranking(const Search& search, gemm::Span queries);
 
-  // `squares` has one row's sum of squares in each lane.
-  RowTerms terms(simd::Floats squares) const;
-  bool passes(int64_t query, float estimate) const { return !(estimate <= bars()[query]); }
-  void offer(int64_t query, int64_t row, const float* values);
-  void finish();
+  // `squares` has one row's sum of squares in each lane, off by float32's rounding and `doubt`.
+  RowTerms terms(simd::Floats squares, simd::Floats doubt = simd::zero()) const;
+  // Until the next call, no row that is considered is below this one.
+  void expect_rows_from(int64_t lowest);
+  // The lanes are one query's estimates for `count` rows, or one row's for queries from `first` on.
+  void consider_rows(int64_t query, const int64_t* rows, int count, simd::Floats estimates);
+  void consider_queries(int64_t first, int64_t row, simd::Floats estimates);
+  // Leaves no row waiting.
+  void score_all();
 
   int64_t count() const { return queries_.count; }
   // These go on to the end of a panel, with zeros and with bars of infinity.
@@ -87,25 +72,41 @@ class Ranking {
   const float* totals() const { return limits_.row(2); }
   // Otherwise they only widen the estimates.
   bool needs_squares() const { return metric_ != Metric::kDot; }
+  // So many equal rows leave no place for a later one that equals them.
+  int64_t enough_copies() const { return results_.kept + most_excluded_; }
+
+  // Counts of rows for one query, which the caller may reset: those that passed a bar, and those
+  // that were scored in vain.
+  int64_t passed = 0, wasted = 0;
 
  private:
   struct Query {
     double squares;
     Hit worst;
-    std::vector<Hit> heap;
+    float bar;
+    int64_t waiting;
+    RowSet excluded;
   };
 
+  void wait(int64_t query, int64_t row, float estimate);
+  void score_waiting(int64_t query);
+  void offer(int64_t query, const int64_t* rows, int count);
   double score(int64_t query, const float* values) const;
-  void set_worst(int64_t query, Hit worst, bool loses_ties);
+  void set_bar(int64_t query);
 
+  const Rows& table_;
+  Results& results_;
   Metric metric_;
-  int64_t dim_;
+  Scan decode_;
   // The most that a float32 sum over a row is off: a share of its terms' sizes, and by underflow.
   float error_, underflow_;
   gemm::Span queries_;
-  Results& results_;
-  VectorBlock given_, units_, limits_;
+  int64_t room_, most_excluded_ = 0;
+  std::unique_ptr<Hit[]> waiting_;  // `room_` for each query, with estimates for scores.
+  VectorBlock units_, limits_, values_;
+  std::vector<double> given_;
   std::vector<Query> states_;
+  std::vector<int64_t> zero_queries_;  // Those for which every row ties.
 };
 
 }  // namespace dispatch::search

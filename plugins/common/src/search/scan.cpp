@@ -1,7 +1,5 @@
 #include "search/scan.h"
 
-#include "rows/floats.h"
-
 namespace dispatch::search {
 namespace {
 
@@ -79,7 +77,6 @@ class RowReader {
 template <Cache To>
 __attribute__((noinline)) void fetch_apart(const Rows& table, const int64_t* numbers, int count,
                                            int64_t bytes) {
-  constexpr int64_t kLongestBurst = 2048;
   for (int row = 0; row < count; ++row) {
     prefetch_bytes<To>(table.values + numbers[row] * table.stride, std::min(bytes, kLongestBurst));
   }

@@ -1,8 +1,7 @@
 // Reading a table's rows for a search: the only part of it that depends on how they are stored.
 #pragma once
 
-#include "rows/storage.h"
-#include "simd.h"
+#include "rows/floats.h"
 
 namespace dispatch::search {
 
@@ -10,13 +9,26 @@ constexpr int kQueriesToAPass = 4;
 // The rows that a scan takes at once: without queries, and at most.
 constexpr int kDecodedTogether = 2, kMostTogether = 4;
 
-// Up to kLanes rows. `numbers` goes on for `ahead` more, which are fetched, past a count that is
-// rounded up to those taken at once.
+// A scan takes up to kLanes rows. `numbers` goes on for `ahead` more, which are fetched, past a
+// count that is rounded up to those taken at once.
 struct RowList {
   const int64_t* numbers;
   int count;
   int64_t ahead;
+
+  RowList part(int first, int64_t most) const {
+    return {numbers + first, static_cast<int>(std::min<int64_t>(most, count - first)), ahead};
+  }
 };
+
+// The start of a long row is enough to set the CPU's own prefetcher going.
+constexpr int64_t kLongestBurst = 2048;
+
+DISPATCH_INLINE void fetch_row(const Rows& table, int64_t row) {
+  prefetch_bytes(table.values + row * table.stride,
+                 std::min(value_bytes(table.storage, table.dim), kLongestBurst));
+  prefetch(reinterpret_cast<uintptr_t>(table.params) + row * table.params_stride);
+}
 
 // Rows of floats that are zero from the table's width to the end of a cache line.
 using Vectors = Output<float>;

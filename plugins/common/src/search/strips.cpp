@@ -34,7 +34,7 @@ FloatStrips::FloatStrips(const Ranking& ranking, int64_t dim, Vectors values, Ve
   tiles_ = tiles_over(values, gemm::pack_float_panels(units, dim, columns_, panels), products, dim);
 }
 
-void FloatStrips::multiply(int rows, int64_t n0) const {
+void FloatStrips::multiply(int rows, int64_t n0, simd::Floats) const {
   gemm::multiply_strip(tiles_, gemm::float32_tiles(), n0, rows, columns_);
 }
 

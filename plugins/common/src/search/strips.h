@@ -8,12 +8,13 @@ namespace dispatch::search {
 // Rows of values are zero up to a multiple of this, which is what is turned into bytes at once.
 constexpr int64_t kBytesAtOnce = 4 * kLanes;
 
-// Both write each row's products with the ranking's unit queries to a row of `products`.
+// Both write each row's products with the ranking's unit queries to a row of `products`. `lengths`
+// has each row's length in a lane.
 class FloatStrips {
  public:
   FloatStrips(const Ranking& ranking, int64_t dim, Vectors values, Vectors products);
 
-  void multiply(int rows, int64_t n0) const;
+  void multiply(int rows, int64_t n0, simd::Floats lengths) const;
 
  private:
   int64_t columns_;
@@ -28,7 +29,6 @@ class ByteStrips {
   ByteStrips(const Ranking& ranking, int64_t dim, Vectors values, Vectors products,
              const gemm::TileSet& set);
 
-  // `lengths` has each row's length in a lane.
   void multiply(int rows, int64_t n0, simd::Floats lengths) const;
 
  private:

@@ -1,133 +1,21 @@
 #include "search/sweep.h"
 
-#include <optional>
-
-#include "search/strips.h"
+#include "code_products.h"
 
 namespace dispatch::search {
 namespace {
 
-constexpr int kListedRows = 768;
+// A list has whole strips and panels of any size, and about so many multiply-adds at most.
+constexpr int64_t kListStep = 96, kMostListed = 8 * kListStep, kMostToAList = 1 << 27;
 constexpr int kMostAhead = 64;
 constexpr int64_t kWidestAsBytes = 1 << 14;  // Their sums fit int32.
-
-// Calls body(list) on the allowed rows, `step` at a time.
-template <class Body>
-void each_list(gemm::Span rows, Allowed allowed, int step, int64_t ahead, Body body) {
-  int64_t numbers[kListedRows + kMostAhead + kMostTogether];
-  for (int64_t row = rows.first; row < rows.end();) {
-    int count = 0;
-    for (; count < kListedRows && row < rows.end(); ++row) {
-      numbers[count] = row;
-      count += !allowed.flags || allowed.flags[row * allowed.stride];
-    }
-    for (int64_t at = 0; at < ahead + kMostTogether; ++at) {
-      numbers[count + at] = std::min(row + at, rows.end() - 1);
-    }
-    for (int at = 0; at < count; at += step) {
-      body(RowList{numbers + at, std::min(step, count - at), ahead});
-    }
-  }
-}
-
-// Rows are multiplied as they are read, and lie in the lanes of the estimates.
-void sweep_few(const Rows& table, gemm::Span rows, Allowed allowed, const Tuning& tuning,
-               Ranking& ranking) {
-  const Scans scans = scans_of(table, ranking.needs_squares());
-  const VectorBlock values(kDecodedTogether, table.dim);
-  Partials sums[1 + kQueriesToAPass] = {}, unused;
-  for (int64_t query = 0; query < ranking.count(); ++query)
-    scans.arrange(ranking.units().row(query), table.dim);
-  const auto offer_passing = [&](int64_t query, RowList list, simd::Floats estimates) {
-    float each[kLanes];
-    simd::store(each, estimates);
-    for (int at = 0; at < list.count; ++at) {
-      if (!ranking.passes(query, each[at])) continue;
-      const int64_t twice[kDecodedTogether] = {list.numbers[at], list.numbers[at]};
-      scans.decode(table, {twice, 1, 0}, values, nullptr, &unused);
-      ranking.offer(query, list.numbers[at], values.data);
-    }
-  };
-  each_list(rows, allowed, kLanes, tuning.prefetch, [&](RowList list) {
-    for (int64_t first = 0; first < ranking.count(); first += kQueriesToAPass) {
-      const int64_t count = std::min<int64_t>(kQueriesToAPass, ranking.count() - first);
-      (count == 1 ? scans.one_query : scans.four_queries)(table, list, ranking.units().from(first),
-                                                          ranking.totals() + first, sums);
-      const RowTerms terms = ranking.terms(simd::sum_of_each(sums[0]));
-      for (int64_t query = first; query < first + count; ++query) {
-        const simd::Floats estimates = terms.estimate(simd::sum_of_each(sums[1 + query - first]),
-                                                      simd::splat(ranking.gains()[query]));
-        if (unlikely(any_passes(estimates, simd::splat(ranking.bars()[query])))) {
-          offer_passing(query, list, estimates);
-        }
-      }
-    }
-  });
-}
-
-// Estimates from bytes are quick but loose, so more rows pass and are scored. They are used while
-// that costs less than they save, and otherwise tried again now and then.
-class ByteAccount {
- public:
-  explicit ByteAccount(int64_t queries) : queries_(queries), balance_(-2 * kScoring * queries) {}
-
-  bool is_in_credit() const { return balance_ > 0; }
-  void enter(bool as_bytes, int rows, int64_t scored) {
-    balance_ += as_bytes ? kSaving * rows * queries_ - kScoring * scored : rows * queries_;
-    balance_ = std::min(balance_, kMostSaved * queries_);
-  }
-
- private:
-  // For one row and one query.
-  static constexpr int64_t kScoring = 1024, kSaving = 24, kMostSaved = 16 * kScoring;
-
-  int64_t queries_, balance_;
-};
-
-// A strip of rows is decoded once for all the queries, which lie in the lanes of the estimates.
-void sweep_many(const Rows& table, gemm::Span rows, Allowed allowed, const Tuning& tuning,
-                Ranking& ranking) {
-  const Scan decode = scans_of(table, true).decode;
-  const int64_t columns = round_up(ranking.count(), kLanes);
-  const VectorBlock values(round_up(tuning.m0, kDecodedTogether),
-                           round_up(table.dim, kBytesAtOnce));
-  const VectorBlock products(tuning.m0, columns);
-  const FloatStrips floats(ranking, table.dim, values, products);
-  std::optional<ByteStrips> bytes;
-  ByteAccount account(ranking.count());
-  Partials squares = {};
-  each_list(rows, allowed, tuning.m0, tuning.prefetch, [&](RowList list) {
-    decode(table, list, values, nullptr, &squares);
-    const RowTerms terms = ranking.terms(simd::sum_of_each(squares));
-    const bool as_bytes = tuning.byte_tiles && account.is_in_credit();
-    if (as_bytes) {
-      if (!bytes) bytes.emplace(ranking, table.dim, values, products, *tuning.byte_tiles);
-      bytes->multiply(list.count, tuning.n0, terms.length);
-    } else {
-      floats.multiply(list.count, tuning.n0);
-    }
-    int64_t scored = 0;
-    float scales[kLanes], slacks[kLanes], shifts[kLanes], each[kLanes];
-    simd::store(scales, terms.scale);
-    simd::store(slacks, terms.slack);
-    simd::store(shifts, terms.shift);
-    for (int at = 0; at < list.count; ++at) {
-      const RowTerms row{simd::splat(scales[at]), simd::splat(slacks[at]), simd::splat(shifts[at])};
-      for (int64_t first = 0; first < columns; first += kLanes) {
-        const simd::Floats estimates =
-            row.estimate(simd::load(products.row(at) + first), simd::load(ranking.gains() + first));
-        if (!unlikely(any_passes(estimates, simd::load(ranking.bars() + first)))) continue;
-        simd::store(each, estimates);
-        for (int64_t query = first; query < std::min(first + kLanes, ranking.count()); ++query) {
-          if (!ranking.passes(query, each[query - first])) continue;
-          ranking.offer(query, list.numbers[at], values.row(at));
-          ++scored;
-        }
-      }
-    }
-    account.enter(as_bytes, list.count, scored);
-  });
-}
+// With fewer rows, rounding the queries costs more than it saves.
+constexpr int64_t kLeastRowsAsCodes = 256, kLeastRowsAsBytes = 1024;
+// A quick estimator saves the time of one scoring in so many estimates.
+constexpr int64_t kEstimatesToAScoring = 24;
+constexpr int64_t kFirstBan = 4096;
+// Repeats are looked for while one row in so many is scored in vain, or dropped.
+constexpr int64_t kSuspectShare = 32;
 
 // Null if the CPU has none that are much faster than those for floats.
 const gemm::TileSet* fast_byte_tiles(bool has_dot_product) {
@@ -139,7 +27,7 @@ const gemm::TileSet* fast_byte_tiles(bool has_dot_product) {
 
 }  // namespace
 
-Tuning::Tuning(Value settings)
+Tuning::Tuning(Value settings, Storage storage)
     : block(settings.at("block").integer()),
       few(settings.at("few").integer()),
       m0(settings.at("m0").integer()),
@@ -151,15 +39,70 @@ Tuning::Tuning(Value settings)
               n0 <= gemm::float32_tiles().widest(m0),
           "a known tile");
   const int64_t dim = settings.at("dim").integer();
-  if (settings.at("bytes").integer() && dim > 0 && dim <= kWidestAsBytes)
-    byte_tiles = fast_byte_tiles(settings.at("dot_product").integer());
+  if (dim == 0 || dim > kWidestAsBytes) return;
+  const bool has_dot_product = settings.at("dot_product").integer();
+  if (settings.at("bytes").integer()) byte_tiles = fast_byte_tiles(has_dot_product);
   if (byte_tiles)
     require(m0 <= kInt8ProductRows[0] && n0 <= byte_tiles->widest(m0), "a known tile");
+  if (settings.at("codes").integer() && is_quantized(storage))
+    code_tiles = search::code_tiles(bits_of(storage), has_dot_product);
 }
 
-void sweep(const Rows& table, gemm::Span rows, Allowed allowed, const Tuning& tuning,
-           Ranking& ranking) {
-  (ranking.count() <= tuning.few ? sweep_few : sweep_many)(table, rows, allowed, tuning, ranking);
+Sweep::Sweep(const Search& search, const Tuning& tuning, gemm::Span queries)
+    : first_query(queries.first),
+      search_(search),
+      tuning_(tuning),
+      ranking_(search, queries),
+      most_listed_(static_cast<int>(std::min(
+          kMostListed,
+          round_up(ceil_div(kMostToAList, queries.count * (search.table.dim + 1)), kListStep)))),
+      most_credit_(queries.count * (4 * search.results.kept + 512)),
+      credit_(most_credit_),
+      next_ban_(kFirstBan) {}
+
+void Sweep::step(Itinerary& itinerary) {
+  int64_t numbers[kMostListed + kPanelRows + kMostAhead];
+  ranking_.expect_rows_from(itinerary.lowest());
+  const int listed = itinerary.next(search_.allowed, numbers, most_listed_);
+  if (suspects_repeats_ && !repeats_) repeats_.emplace(search_.table, ranking_.enough_copies());
+  const int count = suspects_repeats_ ? repeats_->drop_from(numbers, listed) : listed;
+  if (count == 0) return;
+  for (int at = 0; at < kPanelRows + tuning_.prefetch; ++at) {
+    numbers[count + at] = itinerary.upcoming(at);
+  }
+  for (int at = 0; search_.candidates && at < std::min<int64_t>(count, tuning_.prefetch); ++at) {
+    fetch_row(search_.table, numbers[at]);
+  }
+  const Maker quick = ban_ > 0 ? nullptr : quick_maker(itinerary.size());
+  std::unique_ptr<Estimator>& estimator = quick ? quick_ : fine_;
+  if (!estimator) estimator = (quick ? quick : float_estimator)(search_.table, tuning_, ranking_);
+  ranking_.passed = ranking_.wasted = 0;
+  estimator->estimate({numbers, count, tuning_.prefetch});
+  suspects_repeats_ = kSuspectShare * (ranking_.passed + listed - count) >= listed;
+  quick ? account(count) : void(ban_ -= count);
+}
+
+void Sweep::rest() {
+  ranking_.score_all();
+  repeats_.reset();
+}
+
+Sweep::Maker Sweep::quick_maker(int64_t rows) const {
+  // Only smaller codes give a row's length exactly.
+  const bool suits_codes = bits_of(search_.table.storage) < 8 || !ranking_.needs_squares();
+  if (tuning_.code_tiles && suits_codes && rows >= kLeastRowsAsCodes) return code_estimator;
+  const bool bytes_pay = ranking_.count() > tuning_.few && rows >= kLeastRowsAsBytes;
+  return tuning_.byte_tiles && bytes_pay ? byte_estimator : nullptr;
+}
+
+// Quick estimates are loose, so more rows pass and are scored. They are used while that costs less
+// than they save, and otherwise tried again ever less often.
+void Sweep::account(int rows) {
+  credit_ += rows * ranking_.count() / kEstimatesToAScoring - ranking_.wasted;
+  credit_ = std::min(credit_, most_credit_);
+  if (credit_ >= 0) return;
+  ban_ = std::exchange(next_ban_, 2 * next_ban_);
+  credit_ = most_credit_ / 4;
 }
 
 }  // namespace dispatch::search
