@@ -1,4 +1,4 @@
-"""Pool real text over a real embedding table and search it, in float32, int8 and int4.
+"""Pool real text over a real embedding table and search it, in float32 and in 8, 4 and 2 bits.
 
 It needs the `examples` extra. By default it downloads all-MiniLM-L6-v2 (91 MB) from huggingface.co
 and pools the paragraphs of Python's language reference. That is a transformer's input table: good
@@ -9,9 +9,10 @@ import argparse
 import functools
 import textwrap
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -25,7 +26,10 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TENSOR = "embeddings.word_embeddings.weight"
 QUESTIONS = ("how do I catch an exception", "slicing a sequence", "setting a breakpoint")
 TYPES = ("float32", "int8", "int4")
-NEIGHBOURS, RECALL_QUERIES = 10, 256
+NEIGHBOURS, SHORTLIST, RECALL_QUERIES = 10, 50, 256
+TUNING_SECONDS = 0.5
+
+Floats = NDArray[np.float32]
 
 
 def load(arguments: argparse.Namespace) -> tuple[dispatch.Table, Tokenizer]:
@@ -55,41 +59,70 @@ def tokenized(tokenizer: Tokenizer, texts: Sequence[str], name: object) -> dict[
     return bags
 
 
-def embed(weights: NDArray[np.float32], bags: list[list[int]]) -> NDArray[np.float32]:
+def timed(tunes: bool, op: str, *args: Any, **options: Any) -> tuple[Any, float, str]:
+    """A call's result, its seconds, and where it runs."""
+    if tunes:
+        dispatch.tune(op, *args, **options, budget=TUNING_SECONDS)
+    call = functools.partial(dispatch.call, op, *args, **options)
+    choice = dispatch.explain(op, *args, **options)
+    seconds = min(timeit.repeat(call, number=1, repeat=7))
+    return call(), seconds, choice.backend + " (tuned)" * choice.tuned
+
+
+def embed(weights: Floats, bags: list[list[int]], tunes: bool) -> Floats:
     """Pool over the table in each type, and return the vectors from float32."""
     indices = np.concatenate(bags)
     offsets = dispatch.ops.lengths_to_offsets([len(bag) for bag in bags])[:-1]
     exact = dispatch.ops.embedding_bag(weights, indices, offsets, mode="mean", l2_normalize=True)
     for dtype in TYPES:
         table = dispatch.Table.from_array(weights, dtype)
-        arguments = ("embedding_bag", table, indices, offsets)
-        pool = functools.partial(dispatch.call, *arguments, mode="mean", l2_normalize=True)
-        seconds = min(timeit.repeat(pool, number=1, repeat=7))
-        cosines = (pool() * exact).sum(axis=1)[exact.any(axis=1)]
+        pooled, seconds, where = timed(
+            tunes, "embedding_bag", table, indices, offsets, mode="mean", l2_normalize=True
+        )
+        cosines = (pooled * exact).sum(axis=1)[exact.any(axis=1)]
         print(
             f"{dtype:>8}: {table.nbytes / 1e6:4.1f} MB, {len(bags) / seconds:9,.0f} texts/s"
-            f" on {dispatch.explain(*arguments, mode='mean', l2_normalize=True).backend},"
-            f" cosine to float32 {cosines.mean():.5f} (worst {cosines.min():.5f})"
+            f" on {where}, cosine to float32 {cosines.mean():.5f} (worst {cosines.min():.5f})"
         )
     return exact
 
 
-def measure_recall(vectors: NDArray[np.float32]) -> None:
+def evened(vectors: Floats) -> Callable[[Floats], Floats]:
+    """A move that keeps all distances, after which these vectors lose less by quantizing.
+
+    Real vectors share a large mean and have a few large columns, and both would use up the codes.
+    """
+    dim, centre = vectors.shape[1], vectors.mean(axis=0)
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((dim, dim), np.float32)).Q
+    return lambda some: (some - centre) @ rotation
+
+
+def measure_recall(vectors: Floats, tunes: bool) -> None:
     """Hold some texts out as queries, and search the rest in each type."""
     is_query = np.arange(len(vectors)) % max(10, len(vectors) // RECALL_QUERIES) == 0
     queries, rest = vectors[is_query], vectors[~is_query]
-    k = min(NEIGHBOURS, len(rest))
-    _, exact = dispatch.ops.top_k(rest, queries, k, metric="cosine")
-    print(f"\n{len(queries):,} of the texts as queries for their {k} nearest among the others")
-    for dtype in TYPES if k else ():
-        index = dispatch.Table.from_array(rest, dtype)
-        search = functools.partial(dispatch.ops.top_k, index, queries, k, metric="cosine")
-        seconds = min(timeit.repeat(search, number=1, repeat=7))
-        recall = (search()[1][:, :, None] == exact[:, None]).any(axis=2).mean()
+    if not (k := min(NEIGHBOURS, len(rest))):
+        return
+    # Among unit vectors, the nearest are those with the highest cosine.
+    _, exact = dispatch.ops.top_k(rest, queries, k, metric="l2")
+
+    def report(name: str, found: Any, seconds: float, where: str) -> None:
+        recall = (found[1][:, :, None] == exact[:, None]).any(axis=2).mean()
         print(
-            f"{dtype:>8}: {index.nbytes / 1e6:4.1f} MB, {len(queries) / seconds:9,.0f} queries/s,"
-            f" recall against float32 {recall:.3f}"
+            f"{name:>24}: {len(queries) / seconds:9,.0f} queries/s on {where}, recall {recall:.3f}"
         )
+
+    print(f"\n{len(queries):,} of the texts as queries for their {k} nearest among the others")
+    search = functools.partial(timed, tunes, "top_k", metric="l2")
+    report("int4 as they are", *search(dispatch.Table.from_array(rest, "int4"), queries, k))
+    print("Centred and rotated:")
+    queries, rest = map(evened(rest), (queries, rest))
+    tables = {dtype: dispatch.Table.from_array(rest, dtype) for dtype in (*TYPES, "int2")}
+    for dtype, table in tables.items():
+        report(f"{dtype}, {table.nbytes / 1e6:3.1f} MB", *search(table, queries, k))
+    (_, shortlists), first, _ = search(tables["int2"], queries, min(SHORTLIST, len(rest)))
+    found, second, where = search(tables["int8"], queries, k, candidates=shortlists)
+    report("int2, re-ranked as int8", found, first + second, where)
 
 
 def main() -> None:
@@ -99,6 +132,7 @@ def main() -> None:
     parser.add_argument("--tokenizer", type=Path, help="the table's tokenizer.json")
     parser.add_argument("--text", type=Path, help="a file with one text to a line")
     parser.add_argument("--query", action="append", help="a question to answer; may be repeated")
+    parser.add_argument("--tune", action="store_true", help="tune each call, and store the winners")
     arguments = parser.parse_args()
     try:
         source, tokenizer = load(arguments)
@@ -114,8 +148,8 @@ def main() -> None:
 
     tokens = sum(map(len, texts.values()))
     print(f"{len(texts):,} texts, {tokens:,} tokens, table of {source.rows:,} x {source.dim}")
-    vectors = embed(source.to_array(), list(texts.values()))
-    measure_recall(vectors)
+    vectors = embed(source.to_array(), list(texts.values()), arguments.tune)
+    measure_recall(vectors, arguments.tune)
 
     index, by_row = dispatch.Table.from_array(vectors, "int8"), list(texts)
     for question, ids in questions.items():

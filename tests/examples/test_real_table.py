@@ -11,17 +11,17 @@ pytestmark = pytest.mark.downloads
 SCRIPT = support.ROOT / "examples/sentence_vectors.py"
 
 
-def test_quantized_vectors_stay_close_on_the_plugin(cpu_backend):
-    printed = support.run(SCRIPT).stdout
-    rows = re.findall(r"(\w+): .* on (\w+), cosine to float32 ([\d.]+) \(worst ([\d.]+)\)", printed)
+def test_quantized_vectors_stay_close_on_the_tuned_plugin(cpu_backend, own_store):
+    printed = support.run(SCRIPT, "--tune").stdout
     assert "table of 30,522 x 384" in printed
-    assert [row[:2] for row in rows] == [
-        (dtype, cpu_backend) for dtype in ("float32", "int8", "int4")
-    ]
-    assert float(rows[1][3]) > 0.9995
-    assert 0.99 < float(rows[2][2]) < 0.999
-    exact, int8, int4 = map(float, re.findall(r"recall against float32 ([\d.]+)", printed))
-    assert exact == 1 and int8 > 0.97 and 0.7 < int4 < int8
+    assert re.findall(r"/s on ([^,]+),", printed) == [f"{cpu_backend} (tuned)"] * 9
+    cosines = re.findall(r"cosine to float32 ([\d.]+) \(worst ([\d.]+)\)", printed)
+    assert float(cosines[1][1]) > 0.9995
+    assert 0.99 < float(cosines[2][0]) < 0.999
+    plain, exact, int8, int4, int2, both = map(float, re.findall(r"recall ([\d.]+)", printed))
+    assert exact > 0.999 and int8 > 0.98
+    assert int4 >= 0.92 > plain
+    assert both > 0.97 and 0.7 < int2 < int4
     assert re.search(r"catch an exception\n  0\.\d\d .*exception", printed)
 
 
