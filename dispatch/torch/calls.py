@@ -46,6 +46,9 @@ class Wrapper(Tensor):
     def tolist(self) -> Any:
         return self.__dispatch_values__().tolist()
 
+    def __format__(self, form: str) -> str:
+        return format(self.__dispatch_values__(), form) if form or not self.ndim else repr(self)
+
     def __dlpack__(self, **options: Any) -> Any:
         raise BufferError(f"a {type(self).__name__} has no memory to share; export its clone()")
 

@@ -61,6 +61,10 @@ class RowGradient(Wrapper):
     def data_ptr(self) -> Any:
         return self.as_dense().data_ptr()
 
+    def share_memory_(self) -> Tensor:
+        self.as_dense().share_memory_()
+        return self
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_dense(for_good=False).__reduce_ex__(protocol)
 

@@ -98,25 +98,31 @@ class QuantizedCollection(TorchRecsQuantized, Collection):
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         if self.is_for_torchrec(features):
-            self.__prepare_scriptable__()
+            return self._torchrecs(register_tbes=False).forward(features)
         return self.in_one_call(features)
 
     def __prepare_scriptable__(self) -> Any:
-        raise needs_restoring("only torch.export can trace a converted quantized collection")
+        raise needs_restoring("a quantized collection is scripted only after torch.fx traces it")
 
     def upgrade_released(self) -> None:
         pass
 
-    def restore(self) -> None:
-        holders, device = self.embedding_bags, self.weights()[0].device
-        options = {"register_tbes": self.register_tbes, "row_alignment": self.row_alignment}
+    def _torchrecs(self, *, register_tbes: bool) -> Any:
+        """A new collection of TorchRec's, with a copy of the tables."""
+        holders, device = self._modules["embedding_bags"], self.weights()[0].device
+        options = {"register_tbes": register_tbes, "row_alignment": self.row_alignment}
         configs = self._embedding_bag_configs
         fresh = self.original(configs, self._is_weighted, device, self._output_dtype, **options)
         for name, holder in holders.items():
-            weight = fresh.embedding_bags[name].weight
-            packed_bytes(weight).copy_(holder.weight)
+            table = fresh.embedding_bags[name]._buffers["weight"]
+            packed_bytes(table).copy_(holder._buffers["weight"])
+        return fresh
+
+    def restore(self) -> None:
+        holders, fresh = self.embedding_bags, self._torchrecs(register_tbes=self.register_tbes)
+        for name, holder in holders.items():
             del holder.rows, holder.wrapper
-            holder.__class__, holder.weight = nn.Module, weight
+            holder.__class__, holder.weight = nn.Module, fresh.embedding_bags[name].weight
         self._emb_modules, self._table_name_to_quantized_weights = fresh._emb_modules, None
         self._modules.update(fresh._modules | {"embedding_bags": holders})
         super().restore()

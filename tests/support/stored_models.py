@@ -1,4 +1,4 @@
-"""The models whose checkpoints, pickles and exported program release 0.1.0 wrote into `stored`."""
+"""The models whose checkpoints, pickles and exported programs are in `tests/stored`."""
 
 import torch
 from torch import nn

@@ -139,6 +139,7 @@ def test_what_loops_do_to_a_gradient_keeps_it_as_rows():
     "change",
     [
         lambda p: p.grad.add_(1),
+        lambda p: p.grad.share_memory_().neg_(),
         lambda p: p.grad[::2].zero_(),
         lambda p: p.grad.data.view(-1).neg_(),
         lambda p: p.grad.mul_(torch.arange(DIM)),

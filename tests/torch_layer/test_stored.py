@@ -1,4 +1,4 @@
-"""What release 0.1.0 wrote opens, gives the results that it gave then, and trains on alike."""
+"""What each release wrote opens, gives the results that it gave then, and trains on alike."""
 
 import pytest
 import torch
@@ -13,14 +13,24 @@ pytestmark = pytest.mark.host
 STORED = support.ROOT / "tests/stored"
 
 
-def stored(kind):
+@pytest.fixture(params=["v1", "v2"])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def stored(version):
     types = support.optional_module("torchrec.tensor_types")
-    with torch.serialization.safe_globals([types.UInt4Tensor]):
-        return torch.load(STORED / f"torch-{kind}-v1.pt", weights_only=kind == "states")
+
+    def load(kind):
+        with torch.serialization.safe_globals([types.UInt4Tensor]):
+            return torch.load(STORED / f"torch-{kind}-{version}.pt", weights_only=kind == "states")
+
+    return load
 
 
 @pytest.mark.parametrize("name", SERVED)
-def test_a_checkpoint_and_a_pickle_give_their_results(name):
+def test_a_checkpoint_and_a_pickle_give_their_results(name, stored):
     (make, run), saved, pickled = SERVED[name], stored("states")[name], stored("modules")[name]
     model = make(1)
     model.load_state_dict(saved["state"])
@@ -29,7 +39,7 @@ def test_a_checkpoint_and_a_pickle_give_their_results(name):
 
 
 @pytest.mark.parametrize("name", TRAINED)
-def test_training_resumes_from_a_checkpoint_and_from_a_pickle(name):
+def test_training_resumes_from_a_checkpoint_and_from_a_pickle(name, stored):
     (make, run), saved, pickled = TRAINED[name], stored("states")[name], stored("modules")[name]
     model = make(1)
     model.load_state_dict(saved["state"])
@@ -40,6 +50,6 @@ def test_training_resumes_from_a_checkpoint_and_from_a_pickle(name):
         assert_close(run(each[0]), saved["result"])
 
 
-def test_an_exported_program_serves_another_batch():
-    program = torch.export.load(STORED / "torch-program-v1.pt2").module()
+def test_an_exported_program_serves_another_batch(version, stored):
+    program = torch.export.load(STORED / f"torch-program-{version}.pt2").module()
     assert_close(program(*exported_inputs(5)), stored("states")["program"]["result"])

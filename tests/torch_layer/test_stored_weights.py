@@ -33,6 +33,7 @@ READS = [
     lambda w: w[torch.arange(ROWS) % 3 == 0],
     lambda w: w[3] + w[-1, 2] + w[5:20:4, 1:2],
     lambda w: w[4:4],
+    lambda w: torch.tensor(float(f"{w[1, 2]:.5f}")),
     lambda w: w.data[:7].unsqueeze(0).expand(2, -1, -1).reshape(2, -1),
     lambda w: w.T[2:5].contiguous().view(-1),
     lambda w: torch.stack(w.chunk(2)) + torch.stack(w.unbind()[:15]),

@@ -303,8 +303,8 @@ def test_torchrecs_own_tools_work_or_say_what_to_do():
         assert_close(traced(features).values(), module(features).values())
     with pytest.raises(RuntimeError, match="restore"):
         quantize_embeddings(nn.Sequential(module), torch.qint8, inplace=True)
-    with pytest.raises(RuntimeError, match="restore"):
-        symbolic_trace(convert(quantized(collection(), "int8")))
+    module = convert(quantized(collection(), "int8"))
+    assert_close(symbolic_trace(module)(features).values(), module(features).values())
 
 
 @pytest.mark.filterwarnings("ignore")
