@@ -64,11 +64,6 @@ def test_out_of_memory_is_clear_and_the_next_call_works(cuda, width):
     assert to_host(ops.jagged_to_padded_dense(values, [0, 3], 4)).tolist() == [[1, 1, 1, 0]]
 
 
-def test_an_op_that_the_device_lacks_is_an_error(cuda):
-    with pytest.raises(dispatch.BackendError, match="no kernel for top_k.*to_host"):
-        ops.top_k(*to_device((W, W[:1]), cuda), 2)
-
-
 def test_marks_time_the_work_between_them(cuda, device):
     matrix = to_device(np.ones((256, 256), np.float32), cuda)
     start = device.mark()

@@ -102,10 +102,12 @@ def test_float_and_split_tables_are_made_with_no_download(cuda, rng, plugin, mon
     values = rng.standard_normal((5, 13), np.float32)
     moved = to_device(values, cuda)
     for storage in (("float32",), ("float16",), ("bfloat16",), ("int8", "split"), ("int4", "tbe")):
+        method = "minmax" if "int4" in storage else None  # Only the host fits rows.
         with monkeypatch.context() as patch:
             patch.delattr(plugin("arrays").CudaArray, "to_host")
-            table = dispatch.Table.from_array(moved, *storage)
-        assert device_tables.same_bytes(table, dispatch.Table.from_array(values, *storage))
+            table = dispatch.Table.from_array(moved, *storage, method=method)
+        expected = dispatch.Table.from_array(values, *storage, method=method)
+        assert device_tables.same_bytes(table, expected)
     values[3, 7] = 65520
     with pytest.raises(ValueError, match=r"weight\[3, 7\] is 65520.0, too large for float16"):
         dispatch.Table.from_array(to_device(values, cuda), "float16")
