@@ -113,7 +113,8 @@ class _TableSteps:
     @untraced
     def _step(self, optimizer: Any) -> None:
         way, calls = TRANSLATIONS[type(optimizer)], collections.defaultdict(list)
-        tables = {id(w) for module in self.modules if module.keeps_rows for w in module.weights()}
+        modules = [module for module in self.modules if vars(module).get("keeps_rows")]
+        tables = {id(weight) for module in modules for weight in module.weights()}
         scale = getattr(optimizer, "grad_scale", None)
         has_overflowed = bool(
             getattr(optimizer, "found_inf", False)
@@ -121,11 +122,11 @@ class _TableSteps:
         for group in optimizer.param_groups:
             is_known = not has_overflowed and _has_kernel(way, group)
             settings: dict[int, Any] = {}
+            uses = collections.Counter(map(id, group["params"]))  # PyTorch takes a step for each.
             for weight in group["params"]:
                 if id(weight) not in tables or (grad := weight.grad) is None:
                     continue
-                tables.remove(id(weight))
-                is_ours = is_known and _can_step(way, group, weight, grad)
+                is_ours = is_known and uses[id(weight)] == 1 and _can_step(way, group, weight, grad)
                 if not is_ours or (state := _state(way, optimizer, group, weight)) is None:
                     if type(grad) is RowGradient:
                         weight.grad = grad.as_dense()

@@ -89,3 +89,15 @@ def test_a_damaged_entry_is_an_error_that_changes_nothing():
         with pytest.raises(RuntimeError, match=match):
             model.load_state_dict(state)
     assert_same_bits(model.weight, before)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:torch")
+def test_a_distributed_checkpoint_of_a_quantized_model(tmp_path):
+    from torch.distributed import checkpoint as files
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+
+    source, model = (convert(Model(), dtype="int4") for _ in range(2))
+    files.save(get_model_state_dict(source), checkpoint_id=tmp_path, no_dist=True)
+    files.load(state := get_model_state_dict(model), checkpoint_id=tmp_path, no_dist=True)
+    set_model_state_dict(model, state)
+    assert_same_bits(model(*batch()), source(*batch()))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import random
+import types
 
 import pytest
 import torch
@@ -225,4 +226,30 @@ def test_lbfgs_evaluates_its_closure_as_often_as_it_likes():
         torch_loops.train(
             each, optimizer, {"closure"}, forward=lambda m, s, _: m(*batch(s)), steps=1
         )
+    assert_close(model.state_dict(), original.state_dict(), **TOLERANCE)
+
+
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+def test_a_table_that_is_listed_twice_steps_twice():
+    assert compare(lambda m: optim.SGD([*m.parameters(), *m.twin.parameters()], 0.1), set())
+
+
+def test_the_optimizer_goes_on_after_restore():
+    model, optimizer = converted(optim.SGD, lr=0.1)
+    original = dispatch.torch.restore(copy.deepcopy(model))
+    train(original, [optim.SGD(original.parameters(), 0.1)], range(2))
+    train(model, [optimizer], [0])
+    with dispatch.profile() as profile:
+        train(dispatch.torch.restore(model), [optimizer], [1])
+    assert not profile.rows
+    assert_close(model.state_dict(), original.state_dict())
+
+
+def test_a_compiled_model_and_a_compiled_step():
+    model, optimizer = converted(**ADAM)
+    original = dispatch.torch.restore(copy.deepcopy(model))
+    train(original, [optim.Adam(original.parameters(), **ADAM)], range(2))
+    model.compile(fullgraph=True, backend="aot_eager")
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    train(model, [types.SimpleNamespace(step=step)], range(2))
     assert_close(model.state_dict(), original.state_dict(), **TOLERANCE)
