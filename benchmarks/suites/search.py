@@ -110,7 +110,7 @@ def _recall(bits: int, peer: str, threads: int) -> float:
 
 
 def _times(hard: Callable[[], object], plain: Callable[[], object]) -> float:
-    slow, fast = race({"hard": [hard], "plain": [plain]}, rounds=5).values()
+    slow, fast = race({"hard": [hard], "plain": [plain]}, rounds=9).values()
     return slow.median / fast.median
 
 

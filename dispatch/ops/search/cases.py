@@ -84,9 +84,9 @@ def _with_bags(rng: np.random.Generator) -> Iterator[Case]:
     two = [[1, 0], [-1, 0]]
     found = [[4, 1], [-1, -2]], [[2, 0], [0, 1]]
     yield Case("excluded rows", Arguments(W, two, 2, exclude=[[3, 1, 3], []]), found)
-    found = [[4, 1, -INF], [-INF] * 3], [[2, 0, -1], [-1] * 3]
-    yield Case("repeated candidates", Arguments(W, two, 3, candidates=[[2, 0, 2, 2], []]), found)
-    some = {"allowed": W[:, 0] > 1, "exclude": [3], "candidates": np.int32([3, 0, 1])}
+    few = [[4, 1, -INF], [-INF] * 3], [[2, 0, -1], [-1] * 3]
+    yield Case("repeated candidates", Arguments(W, two, 3, candidates=[[2, 0, 2, 2], []]), few)
+    some = {"allowed": W[:, 0] > 1, "exclude": [3], "candidates": np.array([3, 0, 1], np.int32)}
     yield Case("every filter, one query", Arguments(W, two[0], 2, **some), ([2, -INF], [1, -1]))
     yield Case("no bags for no queries", Arguments(W, W[:0], 2, exclude=[], candidates=[]))
     for dtype, count, metric in (("int4", 3, "l2"), ("float32", 19, "dot"), ("int8", 2, "cosine")):

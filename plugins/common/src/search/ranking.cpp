@@ -11,7 +11,6 @@ namespace {
 constexpr float kPassesAll = std::numeric_limits<float>::quiet_NaN();
 // With a longer query, an estimate of a distance could overflow downwards.
 constexpr double kLongestQuery = 1e18;
-constexpr int64_t kLeastWaiting = 128, kMostWaiting = 1 << 16;
 constexpr int kScoredTogether = 8;
 constexpr int kSums = kCacheLine / sizeof(float);
 
@@ -35,6 +34,26 @@ double dot(const A* a, const B* b, int64_t dim) {
   return sum_of(a, b, dim, [](double x, double y) { return x * y; });
 }
 
+// The more rows wait, the fewer are scored, but the longer a bar lags. For a few queries a low bar
+// also slows the estimator.
+int64_t room_for(int64_t kept, int64_t queries) {
+  return std::min<int64_t>(4 * kept + std::min<int64_t>(2 * queries, 64), 1 << 16);
+}
+
+// Calls body(lane, estimate) for those of the first `count` lanes that pass.
+template <class Body>
+DISPATCH_INLINE void each_passing(simd::Floats estimates, simd::Floats bars, int count, Body body) {
+  float each[kLanes], limits[kLanes];
+  simd::store(each, estimates);
+  simd::store(limits, bars);
+  unsigned passing = 0;
+  unroll<kLanes>([&](int at)
+                     DISPATCH_LAMBDA { passing |= unsigned{!(each[at] <= limits[at])} << at; });
+  for (passing &= (1u << count) - 1; passing; passing &= passing - 1) {
+    body(__builtin_ctz(passing), each[__builtin_ctz(passing)]);
+  }
+}
+
 float rounded_down(double value) {
   const auto nearest = static_cast<float>(value);
   return nearest > value ? std::nextafter(nearest, -kInfinity) : nearest;
@@ -56,7 +75,7 @@ Ranking::Ranking(const Search& search, gemm::Span queries)
       error_((table_.dim + 16) * 0x1p-23f),
       underflow_((table_.dim + 16) * 0x1p-126f),
       queries_(queries),
-      room_(std::min({4 * results_.kept + kLeastWaiting, kMostWaiting, table_.count})),
+      room_(std::min(room_for(results_.kept, count()), table_.count)),
       waiting_(new Hit[room_ * count()]),
       units_(round_up(count(), count() > kQueriesToAPass ? gemm::kPanelColumns : kQueriesToAPass),
              table_.dim),
@@ -109,23 +128,13 @@ void Ranking::expect_rows_from(int64_t lowest) {
 }
 
 void Ranking::consider_rows(int64_t query, const int64_t* rows, int count, simd::Floats estimates) {
-  float each[kLanes];
-  simd::store(each, estimates);
-  const float bar = bars()[query];
-  unsigned passing = 0;
-  unroll<kLanes>([&](int at) DISPATCH_LAMBDA { passing |= unsigned{!(each[at] <= bar)} << at; });
-  for (passing &= (1u << count) - 1; passing; passing &= passing - 1) {
-    const int at = __builtin_ctz(passing);
-    wait(query, rows[at], each[at]);
-  }
+  each_passing(estimates, simd::splat(bars()[query]), count,
+               [&](int at, float estimate) { wait(query, rows[at], estimate); });
 }
 
 void Ranking::consider_queries(int64_t first, int64_t row, simd::Floats estimates) {
-  float each[kLanes];
-  simd::store(each, estimates);
-  for (int64_t query = first; query < std::min(first + kLanes, count()); ++query) {
-    if (!(each[query - first] <= bars()[query])) wait(query, row, each[query - first]);
-  }
+  each_passing(estimates, simd::load(bars() + first), std::min<int64_t>(kLanes, count() - first),
+               [&](int at, float estimate) { wait(first + at, row, estimate); });
 }
 
 void Ranking::score_all() {
@@ -135,7 +144,6 @@ void Ranking::score_all() {
 void Ranking::wait(int64_t query, int64_t row, float estimate) {
   int64_t& waiting = states_[query].waiting;
   waiting_[query * room_ + waiting] = {std::isnan(estimate) ? kInfinity : estimate, row};
-  ++passed;
   if (++waiting == room_) score_waiting(query);
 }
 
@@ -177,7 +185,7 @@ void Ranking::offer(int64_t query, const int64_t* rows, int count) {
   for (int at = 0; at < count; ++at) {
     hits[at] = {static_cast<float>(score(query, values_.row(at))), rows[at]};
   }
-  wasted += count - results_.offer(queries_.first + query, hits, count, states_[query].worst);
+  wasted_ += count - results_.offer(queries_.first + query, hits, count, states_[query].worst);
   set_bar(query);
 }
 

@@ -75,9 +75,8 @@ class Ranking {
   // So many equal rows leave no place for a later one that equals them.
   int64_t enough_copies() const { return results_.kept + most_excluded_; }
 
-  // Counts of rows for one query, which the caller may reset: those that passed a bar, and those
-  // that were scored in vain.
-  int64_t passed = 0, wasted = 0;
+  // How many scores were of no use since the last call.
+  int64_t take_wasted() { return std::exchange(wasted_, 0); }
 
  private:
   struct Query {
@@ -101,7 +100,7 @@ class Ranking {
   // The most that a float32 sum over a row is off: a share of its terms' sizes, and by underflow.
   float error_, underflow_;
   gemm::Span queries_;
-  int64_t room_, most_excluded_ = 0;
+  int64_t room_, most_excluded_ = 0, wasted_ = 0;
   std::unique_ptr<Hit[]> waiting_;  // `room_` for each query, with estimates for scores.
   VectorBlock units_, limits_, values_;
   std::vector<double> given_;

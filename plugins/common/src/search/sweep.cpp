@@ -10,7 +10,7 @@ constexpr int64_t kListStep = 96, kMostListed = 8 * kListStep, kMostToAList = 1 
 constexpr int kMostAhead = 64;
 constexpr int64_t kWidestAsBytes = 1 << 14;  // Their sums fit int32.
 // With fewer rows, rounding the queries costs more than it saves.
-constexpr int64_t kLeastRowsAsCodes = 256, kLeastRowsAsBytes = 1024;
+constexpr int64_t kLeastRowsAsCodes = 256, kLeastRowsAsBytes = 4096;
 // A quick estimator saves the time of one scoring in so many estimates.
 constexpr int64_t kEstimatesToAScoring = 24;
 constexpr int64_t kFirstBan = 4096;
@@ -76,10 +76,14 @@ void Sweep::step(Itinerary& itinerary) {
   const Maker quick = ban_ > 0 ? nullptr : quick_maker(itinerary.size());
   std::unique_ptr<Estimator>& estimator = quick ? quick_ : fine_;
   if (!estimator) estimator = (quick ? quick : float_estimator)(search_.table, tuning_, ranking_);
-  ranking_.passed = ranking_.wasted = 0;
   estimator->estimate({numbers, count, tuning_.prefetch});
-  suspects_repeats_ = kSuspectShare * (ranking_.passed + listed - count) >= listed;
-  quick ? account(count) : void(ban_ -= count);
+  const int64_t wasted = ranking_.take_wasted();
+  suspects_repeats_ = kSuspectShare * (wasted + listed - count) >= most_listed_;
+  if (quick) {
+    account(count, wasted);
+  } else {
+    ban_ -= count;
+  }
 }
 
 void Sweep::rest() {
@@ -97,8 +101,8 @@ Sweep::Maker Sweep::quick_maker(int64_t rows) const {
 
 // Quick estimates are loose, so more rows pass and are scored. They are used while that costs less
 // than they save, and otherwise tried again ever less often.
-void Sweep::account(int rows) {
-  credit_ += rows * ranking_.count() / kEstimatesToAScoring - ranking_.wasted;
+void Sweep::account(int rows, int64_t wasted) {
+  credit_ += rows * ranking_.count() / kEstimatesToAScoring - wasted;
   credit_ = std::min(credit_, most_credit_);
   if (credit_ >= 0) return;
   ban_ = std::exchange(next_ban_, 2 * next_ban_);

@@ -24,7 +24,7 @@ class Sweep {
   using Maker = decltype(&float_estimator);
 
   Maker quick_maker(int64_t rows) const;
-  void account(int rows);
+  void account(int rows, int64_t wasted);
 
   const Search& search_;
   const Tuning& tuning_;
