@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 
 import dispatch
@@ -22,6 +21,7 @@ from dispatch.tuning.timing import race
 from ..backends import chosen_backend
 from ..harness import Contest, Cost, Row, close, identical
 from ..native import compiled
+from ..onnx_sessions import model_of, session_call
 from ..touch import touch_bytes
 
 IS_X86 = platform.machine() == "x86_64"
@@ -135,7 +135,6 @@ def _fma_peak(count: int) -> Callable[[], object]:
 def _onnx(
     op: str, a: NDArray[Any], constants: list[NDArray[Any]], result: type, threads: int
 ) -> Callable[[], object]:
-    """A session that holds the weights, which it packs once, called below its Python wrapper."""
     helper = onnx.helper
     names = [f"constant{position}" for position in range(len(constants))]
     graph = helper.make_graph(
@@ -149,11 +148,4 @@ def _onnx(
         ],
         list(map(onnx.numpy_helper.from_array, constants, names)),
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    run, outputs, inputs = session._sess.run, ["c"], {"a": a}
-    return lambda: run(outputs, inputs, None)[0]
+    return session_call(model_of(graph), a, threads)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from numpy.typing import NDArray
 from onnxruntime.quantization import quantize_dynamic
@@ -20,6 +19,7 @@ from dispatch.tables.dense import layer_weight
 from dispatch.torch import convert
 
 from ..harness import Contest, Row, close
+from ..onnx_sessions import model_of, session_call
 from ..touch import touch_bytes
 
 # Inputs and outputs.
@@ -106,7 +106,6 @@ def _operands(m: int, inputs: int, outputs: int) -> tuple[NDArray[np.float32], .
 def _onnx_layer(
     x: NDArray[Any], w: NDArray[Any], bias: NDArray[Any], is_int8: bool, threads: int
 ) -> Callable[[], object]:
-    """A session that holds the weights, called below its Python wrapper."""
     helper, real = onnx.helper, onnx.TensorProto.FLOAT
     graph = helper.make_graph(
         [
@@ -119,15 +118,9 @@ def _onnx_layer(
         [helper.make_tensor_value_info("y", real, (len(x), len(w)))],
         list(map(onnx.numpy_helper.from_array, (w.T, bias), ("w", "bias"))),
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    model = model_of(graph)
     if is_int8:
         with tempfile.TemporaryDirectory() as folder:
             quantize_dynamic(model, path := Path(folder, "int8.onnx"))
             model = onnx.load(path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    run, outputs, inputs = session._sess.run, ["y"], {"x": x}
-    return lambda: run(outputs, inputs, None)[0]
+    return session_call(model, x, threads)

@@ -3,6 +3,7 @@
 #include "gemm/packing.h"
 #include "linear/layer.h"
 #include "rows/floats.h"
+#include "rows/row_values.h"
 #include "runtime/parallel.h"
 
 namespace dispatch::gemm {
@@ -14,36 +15,6 @@ constexpr int64_t kLeastAhead = 4096;  // Bytes.
 // For each of kLanes long rows, a vector whose lanes add up to its product with a short row.
 using Partials = simd::Floats[kLanes];
 
-template <Storage S>
-class RowReader {
- public:
-  DISPATCH_INLINE void start(const Rows& table, int64_t row) {
-    values_ = table.values + row * table.stride;
-    if constexpr (is_quantized(S)) {
-      const auto params = simd::Affine<S>::load(table.params + row * table.params_stride);
-      scale_ = params.scale(), bias_ = params.bias();
-    }
-  }
-
-  // Missing lanes are 0.
-  DISPATCH_INLINE simd::Floats at(int64_t offset, int lanes) const {
-    if (lanes == kLanes) return value(simd::Decoder<S>::one(values_ + offset));
-    const int bytes = static_cast<int>(value_bytes(S, lanes));
-    const simd::Floats stored = bytes == vector_bytes(S)
-                                    ? simd::Decoder<S>::one(values_ + offset)
-                                    : simd::Decoder<S>::partial(values_ + offset, bytes);
-    return simd::select(simd::first_lanes(lanes), value(stored), simd::zero());
-  }
-
- private:
-  DISPATCH_INLINE simd::Floats value(simd::Floats stored) const {
-    return is_quantized(S) ? simd::fma(stored, scale_, bias_) : stored;
-  }
-
-  const uint8_t* values_;
-  simd::Floats scale_ = simd::zero(), bias_ = simd::zero();
-};
-
 // Up to kLanes rows of the table by `Count` short rows.
 template <Storage S, int Count>
 void dots(const Rows& table, Span rows, const Matrix& others, Partials* sums) {
@@ -54,7 +25,7 @@ void dots(const Rows& table, Span rows, const Matrix& others, Partials* sums) {
   const uint8_t* const short_rows = others.data;
   const int64_t short_stride = others.row_stride;
   for (int first = 0; first < rows.count; first += kTogether) {
-    RowReader<S> readers[kTogether];
+    RowValues<S> readers[kTogether];
     simd::Floats partials[kTogether][Count];
     unroll<kTogether>([&](int row) DISPATCH_LAMBDA {
       readers[row].start(table, std::min(rows.first + first + row, rows.end() - 1));
@@ -68,8 +39,10 @@ void dots(const Rows& table, Span rows, const Matrix& others, Partials* sums) {
       unroll<ceil_div(kPiece, kCacheLine)>(
           [&](int line) DISPATCH_LAMBDA { prefetch(next + line * kCacheLine); });
       simd::Floats values[kTogether];
-      unroll<kTogether>([&](int row)
-                            DISPATCH_LAMBDA { values[row] = readers[row].at(offset, lanes); });
+      unroll<kTogether>([&](int row) DISPATCH_LAMBDA {
+        values[row] =
+            lanes == kLanes ? readers[row].whole(offset) : readers[row].last(offset, lanes);
+      });
       unroll<Count>([&](int other) DISPATCH_LAMBDA {
         const simd::Floats factors = load_lanes(short_rows + other * short_stride, column, lanes);
         __asm__ volatile("" ::: "memory");  // Or GCC loads them again for each row.

@@ -1,5 +1,7 @@
 #include "search/scan.h"
 
+#include "rows/row_values.h"
+
 namespace dispatch::search {
 namespace {
 
@@ -21,30 +23,14 @@ void arrange([[maybe_unused]] float* query, [[maybe_unused]] int64_t dim) {
 
 // With `AsCodes`, a row's scale and bias are applied once, to its sums, and not to each value.
 template <Storage S, bool AsCodes>
-class RowReader {
+class RowReader : public RowValues<S, AsCodes> {
  public:
-  DISPATCH_INLINE void start(const Rows& table, int64_t row) {
-    values_ = table.values + row * table.stride;
-    if constexpr (is_quantized(S)) {
-      const auto params = simd::Affine<S>::load(table.params + row * table.params_stride);
-      scale_ = params.scale();
-      bias_ = params.bias();
-    }
-  }
-
   DISPATCH_INLINE simd::Floats whole(int64_t offset, bool in_any_order) const {
-    simd::Floats stored = simd::Decoder<S>::one(values_ + offset);
-    if (in_any_order && kHasOwnOrder<S>) {
-      simd::Decoder<S>::run(values_ + offset,
-                            [&](auto, simd::Floats run) DISPATCH_LAMBDA { stored = run; });
-    }
-    return value(stored);
-  }
-
-  // Missing lanes are 0.
-  DISPATCH_INLINE simd::Floats last(int64_t offset, int lanes) const {
-    const simd::Floats stored = partial(values_ + offset, static_cast<int>(value_bytes(S, lanes)));
-    return simd::select(simd::first_lanes(lanes), value(stored), simd::zero());
+    if (!in_any_order || !kHasOwnOrder<S>) return Values::whole(offset);
+    simd::Floats stored = simd::zero();
+    simd::Decoder<S>::run(this->values_ + offset,
+                          [&](auto, simd::Floats run) DISPATCH_LAMBDA { stored = run; });
+    return this->value(stored);
   }
 
   DISPATCH_INLINE simd::Floats products(simd::Floats sums, float query_total) const {
@@ -61,17 +47,9 @@ class RowReader {
   }
 
  private:
-  static DISPATCH_INLINE simd::Floats partial(const uint8_t* source, int bytes) {
-    if (bytes == vector_bytes(S)) return simd::Decoder<S>::one(source);
-    return simd::Decoder<S>::partial(source, bytes);
-  }
-
-  DISPATCH_INLINE simd::Floats value(simd::Floats stored) const {
-    return is_quantized(S) && !AsCodes ? simd::fma(stored, scale_, bias_) : stored;
-  }
-
-  const uint8_t* values_;
-  simd::Floats scale_ = simd::zero(), bias_ = simd::zero();
+  using Values = RowValues<S, AsCodes>;
+  using Values::bias_;
+  using Values::scale_;
 };
 
 template <Cache To>
