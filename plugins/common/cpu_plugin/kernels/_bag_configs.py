@@ -66,7 +66,7 @@ def _prefetch_distance(dtype: str, dim: int, table_bytes: int) -> int:
             return 64
         if is_deep:
             return _rows_in(16 << 10, size, 16, 64)
-        return 32 if size <= 256 else 16
+        return 32 if size <= 256 else 16 if size < 2048 else 8
     # `table_bytes` is a size class, so the table may be twice as large.
     is_near = (4 if is_deep else 8) * table_bytes <= cache_bytes(2)
     # A core reaches near rows by itself, unless a long run of arithmetic holds it back or its
