@@ -62,7 +62,7 @@ class Layers:
 def restore_layer(module: nn.Module) -> None:
     if type(module) is Linear:
         forget(module._parameters.get("weight"))
-        vars(module).pop("dense", None)
+        module.__dict__.pop("dense", None)
         module.__class__ = nn.Linear
 
 
