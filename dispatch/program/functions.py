@@ -109,9 +109,9 @@ def put_slice(x: Array, values: Array, axis: int, start: int, stop: int, step: i
 
 
 def windows(x: Array, sizes: Any, strides: Any, dilations: Any) -> Array:
-    """[batch, channels, *positions, *sizes], as a convolution sees `x`."""
+    """[..., *positions, *sizes], as a convolution sees the last axes of `x`."""
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
-    view: Array = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(2, x.ndim)))
+    view: Array = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(spans), 0)))
     return view[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
 
 

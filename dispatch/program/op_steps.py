@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..arrays.jagged import Jagged, offsets_of
 from ..tables.group import TableGroup
 
 Call = Callable[..., Any]
+# Fewer pooled values are copied sooner than a place for them is made.
+WORTH_NO_COPY = 8192
 
 
 def linear(call: Call, x: Array, weight: Any, bias: Array, activation: str | None) -> Array:
@@ -72,19 +75,18 @@ def table_batched_embedding_bag(
     if offsets is None:
         ids = ids.T.ravel()
         offsets = np.arange(len(ids) + 1)
-    joined = pooled = None
-    if beside:
-        widths = [part.shape[1] for part in beside]
-        joined = np.empty((len(beside[0]), group.format.width + sum(widths)), np.float32)
-        start = sum(widths[:before])
-        pooled, column = joined[:, start : start + group.format.width], 0
-        for position, part in enumerate(beside):
-            column += group.format.width * (position == before)
-            joined[:, column : column + widths[position]] = part
-            column += widths[position]
-    op = "table_batched_embedding_bag"
-    result = call(op, group, ids, offsets, per_sample_weights=weights, mode=mode, out=pooled)
-    return result if joined is None else joined
+    op, width = "table_batched_embedding_bag", group.format.width
+    if not beside or len(beside[0]) * width < WORTH_NO_COPY:
+        pooled = call(op, group, ids, offsets, per_sample_weights=weights, mode=mode)
+        return np.concatenate((*beside[:before], pooled, *beside[before:]), 1) if beside else pooled
+    widths = [part.shape[1] for part in beside]
+    edges = [0, *itertools.accumulate([*widths[:before], width, *widths[before:]])]
+    joined = np.empty((len(beside[0]), edges[-1]), np.float32)
+    places = [joined[:, start:stop] for start, stop in itertools.pairwise(edges)]
+    call(op, group, ids, offsets, per_sample_weights=weights, mode=mode, out=places.pop(before))
+    for place, part in zip(places, beside, strict=True):
+        place[...] = part
+    return joined
 
 
 def join_bags(*parts: Array) -> Jagged:

@@ -188,6 +188,7 @@ KINDS: dict[str, Kind] = {
     "argmin": Kind(lambda x, axis: x.argmin(axis), "ai"),
     "cumsum": Kind(lambda x, axis: x.cumsum(axis, x.dtype), "ai"),
     "sort": Kind(functions.sort, "aiii"),
+    "bucketize": Kind(np.searchsorted, "aas"),
     "softmax": Kind(functions.softmax, "aii"),
     "log_softmax": Kind(functions.log_softmax, "ai"),
     "standardize": Kind(functions.standardize, "af"),

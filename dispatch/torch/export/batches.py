@@ -14,7 +14,7 @@ from .arguments import Leaf
 from .conditions import ASSUMED_LEAST
 from .graph import Node
 from .lowering import Lowering
-from .sizes import Shape, as_size, is_static
+from .sizes import NO_LIMIT, Shape, as_size, is_static
 
 # Offsets that end with the number of ids are 2 long for a batch of 1.
 SMALL = range(ASSUMED_LEAST + 1)
@@ -39,11 +39,12 @@ def traceable(leaves: Sequence[Leaf]) -> Iterator[list[Leaf]]:
     sizes = {leaf.value.shape[axis] for leaf in leaves for axis in leaf.free}
     if min(sizes, default=ASSUMED_LEAST) < ASSUMED_LEAST:
         for limit in dict.fromkeys([max(sizes), min(max(sizes), 1)]):
-            yield [_grown(leaf, limit) for leaf in leaves]
+            yield [grown(leaf, limit) for leaf in leaves]
     yield list(leaves)
 
 
-def _grown(leaf: Leaf, limit: int) -> Leaf:
+def grown(leaf: Leaf, limit: int = NO_LIMIT) -> Leaf:
+    """With each free size larger, unless it is above the limit."""
     axes = enumerate(leaf.value.shape)
     shape = [n + ASSUMED_LEAST * (axis in leaf.free and n <= limit) for axis, n in axes]
     return leaf._replace(value=resized(leaf.value, tuple(shape)))

@@ -15,7 +15,7 @@ from ...program.outline import outline_of
 from ...program.routine import Routine
 from .arguments import Arguments, Leaf
 from .assembly import inputs_of, steps_of
-from .batches import Assignment, Batches, traceable
+from .batches import Assignment, Batches, grown, traceable
 from .comparing import Comparer, relative_error
 from .conditions import free_places
 from .graph import Graph
@@ -37,27 +37,26 @@ def exported(model: nn.Module, arguments: Arguments, storage: Storage) -> Progra
     with _in_eval_mode(model):
         export = _Export(model, arguments, storage if storage.is_exact else storage.exact())
         exact = export.checked_program()
-    program = exact if storage.is_exact else export.program(storage)
-    for routine in program.routines:
-        outline_of(routine, program.inputs)  # So a program that could not be saved fails now.
-    if not storage.is_exact:
-        program.quantization_error = export.error_of(program, exact)
-        LOG.warning(
-            "quantization changed the results by up to %.2g%% of their largest value",
-            100 * program.quantization_error,
-        )
+        program = exact if storage.is_exact else export.program(storage)
+        for routine in program.routines:
+            outline_of(routine, program.inputs)  # So a program that could not be saved fails now.
+        if not storage.is_exact:
+            program.quantization_error = error = export.error_of(program, exact)
+            LOG.warning("quantization changed the example's results by up to %.2g%%", 100 * error)
     return program
 
 
 @contextlib.contextmanager
 def _in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Modules may act on a change of mode, as adapters do that merge their weights."""
     modes = {module: module.training for module in model.modules()}
     try:
         model.eval()
         yield
     finally:
         for module, is_training in modes.items():
-            module.training = is_training
+            if module.training != is_training:
+                module.train(is_training)
 
 
 class _Export:
@@ -88,6 +87,8 @@ class _Export:
         if isinstance(error := usual[0][2], Exception):
             error.add_note("while running the model on the example")
             raise error
+        if not self._usual.names:
+            self._check_that_no_size_is_free()
         comparer.difference(usual[0][2], usual[0][2])  # It learns the results' usual sizes.
         for assignment in self._batches.small():
             if (values := self._batches.at(assignment)) is not None:
@@ -110,6 +111,17 @@ class _Export:
         if isinstance(found, Exception):
             raise found
         return relative_error(self._comparer.of_program(exact, example), found)
+
+    def _check_that_no_size_is_free(self) -> None:
+        leaves = self._arguments.leaves
+        larger = [grown(leaf).value for leaf in leaves]
+        if any(x.free for x in leaves) and not isinstance(
+            self._comparer.of_model(larger), Exception
+        ):
+            raise RuntimeError(
+                "the model takes a larger batch, but its trace fixes the size, as a loop over the"
+                " batch or int(size) does; change that, or pass dynamic_shapes={} to fix all sizes"
+            )
 
     def _first_lowering(self) -> Lowering:
         *larger, example = traceable(self._arguments.leaves)

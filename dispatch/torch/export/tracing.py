@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -71,8 +72,9 @@ def trace(model: nn.Module, arguments: Arguments, leaves: Sequence[Leaf]) -> Tra
     decompositions = torch.export.default_decompositions()
     for name in KEPT_WHOLE:
         decompositions.pop(getattr(torch.ops.aten, name).default, None)
-    with _stand_ins(model) as tables, torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are about PyTorch's own code, and the wrapper.
+    # The warnings are about PyTorch's own code, and the wrapper.
+    quietly = warnings.catch_warnings(action="ignore")
+    with _stand_ins(model) as tables, _free_lengths(model), torch.no_grad(), quietly:
         flattened = _Flattened(model, forward)
         exported = torch.export.export(flattened, (tensors,), dynamic_shapes=(free,), strict=False)
         exported = exported.run_decompositions(decompositions)
@@ -84,6 +86,28 @@ def _unnamed(dim: Any) -> Any:
     if not hasattr(dim, "__name__"):
         return dim
     return torch.export.Dim.DYNAMIC(min=dim.min, max=dim.max if dim.max < NO_LIMIT else None)
+
+
+@contextlib.contextmanager
+def _free_lengths(model: nn.Module) -> Iterator[None]:
+    """Python makes a plain int of `len(x)`, which would fix the batch size."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
+
+    forwards = {inspect.unwrap(type(module).forward) for module in model.modules()}
+    spaces = [getattr(forward, "__globals__", {}) for forward in forwards]
+    changed = [
+        space
+        for space in spaces
+        if space.get("__name__", "").partition(".")[0] not in ("torch", "dispatch")
+        and space.setdefault("len", length) is length
+    ]
+    try:
+        yield
+    finally:
+        for space in changed:
+            space.pop("len", None)
 
 
 @contextlib.contextmanager

@@ -107,6 +107,22 @@ def test_the_model_is_left_as_it_was_and_the_program_is_its_own():
     assert_agree(program, before, ids)
 
 
+class Merging(nn.Linear):
+    """As an adapter does, it has another weight in eval() mode."""
+
+    def train(self, mode=True):
+        self.weight.data *= 1 if mode == self.training else 0.5 if mode else 2
+        return super().train(mode)
+
+
+def test_a_module_that_acts_on_its_mode_is_put_back():
+    model = Merging(3, 2)
+    before = model.weight.clone()
+    program = dispatch.torch.export(model, torch.rand(4, 3), dense="int8")
+    assert model.training and torch.equal(model.weight, before)
+    assert_agree(program, model, torch.rand(5, 3))
+
+
 def test_an_op_without_a_step_is_named_with_its_module():
     inner = Function(lambda _, x: torch.special.digamma(x))
     model = nn.Sequential(collections.OrderedDict(tower=nn.Sequential(nn.ReLU(), inner)))

@@ -85,6 +85,14 @@ def test_a_transformer_takes_any_length_that_its_positions_cover():
         program(zoo.histories(2, 50, 13))
 
 
+@pytest.mark.parametrize("kind", [torch.nn.GRU, torch.nn.LSTM])
+def test_a_recurrent_model_of_fixed_length(kind):
+    model = torch.nn.Sequential(torch.nn.Embedding(20, 4), kind(4, 6, batch_first=True))
+    program = dispatch.torch.export(model, zoo.histories(4, 20, 3))
+    for size in (1, 7):
+        assert_agree(program, model, zoo.histories(size, 20, 3))
+
+
 def test_a_model_of_transformers_keeps_its_keywords_and_its_results_names():
     transformers = support.optional_module("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}

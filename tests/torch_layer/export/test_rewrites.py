@@ -19,7 +19,7 @@ ROWS, DIM = 20, 4
 def program_for(model, batch):
     zoo.with_lively_weights(model)
     program = dispatch.torch.export(model, batch(5))
-    for size in (1, 30):
+    for size in (1, 30, 1200):
         assert_agree(program, model, *batch(size))
     return program
 

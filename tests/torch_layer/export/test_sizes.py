@@ -56,6 +56,27 @@ def test_a_branch_on_the_size_is_checked_on_every_call():
         program(np.ones(6, np.float32))
 
 
+class Flattening(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), 6)
+
+
+def test_len_does_not_fix_the_batch():
+    program = dispatch.torch.export(Flattening(), torch.rand(4, 2, 3))
+    assert_agree(program, Flattening(), torch.rand(7, 2, 3))
+    assert "len" not in globals()
+
+
+def test_a_trace_that_fixes_the_batch_must_be_asked_for():
+    def looping(x):
+        return torch.stack([x[row] * row for row in range(int(x.shape[0]))])
+
+    with pytest.raises(RuntimeError, match="its trace fixes the size"):
+        exported(looping, torch.rand(3, 2))
+    model, program = exported(looping, torch.rand(3, 2), dynamic_shapes={})
+    assert_agree(program, model, torch.rand(3, 2))
+
+
 def test_the_models_assertions_are_checked_on_every_call():
     def asserting(x):
         torch._assert_async((x >= 0).all(), "no debts")

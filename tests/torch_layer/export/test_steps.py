@@ -32,6 +32,7 @@ def on_each_float(x, y, i, j):
         "atan2": torch.atan2(x, y),
         "powers": [x**power for power in (2, 3, 0.5, -1, 1.5, 0)] + [2**x],
         "clamp": [x.clamp(-1, 1), x.clamp(max=0), x.clamp(min=y)],
+        "buckets": [torch.bucketize(v, torch.arange(-2, 3), right=v is i) for v in (x, i)],
         "alpha": [torch.add(x, y, alpha=3), 1 - x, x * 1 + 0],
         "where": [torch.where(i > 0, x, y), x.masked_fill(j < 0, -1e9), x.nan_to_num()],
     }
@@ -145,6 +146,7 @@ def layers(x, y, i, j):
             F.conv1d(x, weights[: rows * 2].view(1, rows, 2), w[0, :1], padding=2, dilation=2),
             F.conv2d(heads, kernel.view(2, 1, 2, 2), stride=(1, 2), padding=(1, 0), groups=2),
         ],
+        "pooling": [F.max_pool1d(x, 2, 1, 1), F.avg_pool2d(heads, 2), F.adaptive_avg_pool1d(x, 1)],
         "attention": [
             attend(heads, heads, heads, is_causal=True),
             attend(heads, heads, heads, mask & (i[:, None, :, :1] > 0), scale=0.3),

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 import torch
 
-from ..building import BOOL, cast, each, expand, reduce, where
+from ..building import BOOL, INT64, cast, each, expand, reduce, where
 from ..graph import Node
 from .table import LOWERINGS, Result, lowers
 
@@ -48,9 +48,11 @@ def _plain(kind: str, out: Result, *operands: Any) -> Node:
 
 
 def _compared(kind: str, out: Result, *operands: Any) -> Node:
-    samples = [_sample(x) for x in operands]
-    dtype = torch.empty(0, dtype=torch.result_type(samples[0], samples[-1])).numpy().dtype
-    return each(kind, *operands, dtype=dtype, gives=BOOL)
+    return each(kind, *operands, dtype=_common_type(operands[0], operands[-1]), gives=BOOL)
+
+
+def _common_type(a: Any, b: Any) -> Any:
+    return torch.empty(0, dtype=torch.result_type(_sample(a), _sample(b))).numpy().dtype
 
 
 def _sample(x: Any) -> Any:
@@ -117,6 +119,13 @@ def _clamp(out: Result, x: Node, low: Any, high: Any) -> Node:
     for kind, limit in (("maximum", low), ("minimum", high)):
         x = x if limit is None else each(kind, x, limit, dtype=out.dtype)
     return x
+
+
+@lowers("bucketize.Tensor")
+def _bucketize(out: Result, x: Node, edges: Node, _: bool, is_right: bool) -> Node:
+    args = (cast(values, _common_type(x, edges)) for values in (edges, x))
+    side = "right" if is_right else "left"
+    return cast(Node("bucketize", *args, side, shape=x.shape, dtype=INT64), out.dtype)
 
 
 @lowers("where.self")

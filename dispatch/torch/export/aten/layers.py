@@ -15,14 +15,16 @@ from ..building import (
     like,
     look_up,
     matmul,
+    reduce,
     reshape,
     swap_last,
     transpose,
     where,
 )
 from ..graph import Node
-from ..sizes import product
+from ..sizes import Shape, product
 from .movement import padded
+from .reductions import mean
 from .table import Result, Unsupported, lowers
 
 MODES = ("sum", "mean", "max")
@@ -95,10 +97,7 @@ def _convolution(out: Result, x: Node, weight: Node, bias: Any, *options: Any) -
     if is_transposed:
         raise Unsupported("it is transposed")
     sizes, positions, axes = weight.shape[2:], out.shape[2:], range(2, x.ndim)
-    strides, margins, dilations = (tuple(values * len(sizes))[: len(sizes)] for values in each_axis)
-    x = padded(x, [width for margin in reversed(margins) for width in (margin, margin)], 0)
-    shape = (*x.shape[:2], *positions, *sizes)
-    x = Node("windows", x, sizes, strides, dilations, shape=shape, dtype=x.dtype)
+    x = _windows(x, positions, sizes, *each_axis, fill=0)
     x = transpose(x, [0, *axes, 1, *(axis + len(sizes) for axis in axes)])
     rows, depth = product((out.shape[0], *positions)), product(weight.shape[1:])
     x = transpose(reshape(x, (rows, groups, depth)), [1, 0, 2])
@@ -106,6 +105,24 @@ def _convolution(out: Result, x: Node, weight: Node, bias: Any, *options: Any) -
     y = _affine(reshape(transpose(y, [1, 0, 2]), (rows, out.shape[1])), None, bias)
     y = reshape(y, (out.shape[0], *positions, out.shape[1]))
     return transpose(y, [0, y.ndim - 1, *range(1, y.ndim - 1)])
+
+
+@lowers("max_pool2d_with_indices")
+def _max_pool(out: Result, x: Node, sizes: Any, strides: Any, *options: Any) -> list[Node]:
+    *each_axis, rounds_up = options
+    if rounds_up:
+        raise Unsupported("it has ceil_mode")
+    seen = _windows(x, out.shape[-2:], sizes, strides or sizes, *each_axis, fill=-math.inf)
+    return [reduce("max", seen, [x.ndim, x.ndim + 1])]
+
+
+@lowers("avg_pool2d")
+def _average_pool(out: Result, x: Node, sizes: Any, strides: Any, *options: Any) -> Node:
+    margins, rounds_up, counts_padding, divisor = options
+    if rounds_up or divisor or not counts_padding:
+        raise Unsupported("its windows have divisors of their own")
+    seen = _windows(x, out.shape[-2:], sizes, strides or sizes, margins, [1], fill=0)
+    return reshape(mean(seen, [x.ndim, x.ndim + 1]), out.shape)
 
 
 @lowers("scaled_dot_product_attention")
@@ -125,6 +142,15 @@ def _attention(out: Result, queries: Node, keys: Node, values: Node, *options: A
         addend = where(mask, 0, -math.inf, out.dtype) if mask.dtype == BOOL else mask
         scores = each("add", scores, addend)
     return matmul(like(scores, "softmax", scores.ndim - 1, True), values)
+
+
+def _windows(x: Node, positions: Shape, *each_axis: Any, fill: float) -> Node:
+    """Over the last axes. One number may stand for all of them."""
+    count = len(positions)
+    sizes, strides, margins, dilations = (tuple(given * count)[:count] for given in each_axis)
+    x = padded(x, [width for margin in reversed(margins) for width in (margin, margin)], fill)
+    shape = (*x.shape[:-count], *positions, *sizes)
+    return Node("windows", x, sizes, strides, dilations, shape=shape, dtype=x.dtype)
 
 
 def _affine(x: Node, scale: Any, shift: Any) -> Node:
