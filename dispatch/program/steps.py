@@ -130,9 +130,9 @@ UNARY = (
 )  # fmt: skip
 BINARY = (
     "add", "arctan2", "bitwise_and", "bitwise_or", "bitwise_xor", "divide", "equal",
-    "floor_divide", "fmod", "greater", "greater_equal", "less", "less_equal", "logical_and",
-    "logical_or", "logical_xor", "maximum", "minimum", "multiply", "not_equal", "power",
-    "remainder", "subtract",
+    "floor_divide", "fmod", "greater", "greater_equal", "left_shift", "less", "less_equal",
+    "logical_and", "logical_or", "logical_xor", "maximum", "minimum", "multiply", "not_equal",
+    "power", "remainder", "right_shift", "subtract",
 )  # fmt: skip
 REDUCERS = {
     "sum": np.add,

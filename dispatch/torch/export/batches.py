@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .arguments import Leaf
+from .building import BATCHED
 from .conditions import ASSUMED_LEAST
 from .graph import Node
 from .lowering import Lowering
@@ -61,7 +64,7 @@ class Batches:
         self._delimiters = [
             (*source, node)
             for node in lowering.graph.nodes()
-            if node.kind == "embedding_bag" and node.args[2]
+            if node.kind in ("embedding_bag", BATCHED) and node.args[2]
             for source in _sources(node.args[2])
         ]
 
@@ -83,13 +86,13 @@ class Batches:
             count = _evaluated(bags.args[1].shape[0], sizes)
             if is_static(count) and isinstance(value := values[name], Tensor) and value.ndim:
                 counts[name] = min(count, counts.get(name, count))
-                values[name] = _delimiters(value, counts[name], are_lengths, bags.args[6])
+                values[name] = _delimiters(value, counts[name], are_lengths, bags)
         return list(values.values())
 
     def usual(self) -> Iterator[tuple[str, list[Any]]]:
         """Batches on which any difference is a fault of the program."""
         yield "the example", [leaf.value for leaf in self._leaves]
-        for extra in (0, 3):
+        for extra in (-1, 0, 3):
             largest = {
                 symbol: int(min(2 * size + extra, self._environment.bound_sympy(symbol).upper))
                 for symbol, size in self.traced.items()
@@ -102,15 +105,23 @@ class Batches:
 
     def small(self) -> Iterator[Assignment]:
         """Those that fix fewer symbols come first."""
-        symbols = list(self.traced)
-        if len(symbols) > FEW_SIZES:
-            yield from ({symbol: size} for symbol in symbols for size in SMALL)
-            yield from (dict.fromkeys(symbols, size) for size in SMALL)
+        small = {symbol: self._small_values(symbol) for symbol in self.traced}
+        if len(small) > FEW_SIZES:
+            yield from ({symbol: size} for symbol, sizes in small.items() for size in sizes)
+            yield from (dict.fromkeys(small, size) for size in SMALL)
             return
-        for count in range(1, len(symbols) + 1):
-            for chosen in itertools.combinations(symbols, count):
-                for sizes in itertools.product(SMALL, repeat=count):
+        for count in range(1, len(small) + 1):
+            for chosen in itertools.combinations(small, count):
+                for sizes in itertools.product(*(small[symbol] for symbol in chosen)):
                     yield dict(zip(chosen, sizes, strict=True))
+
+    def _small_values(self, symbol: Any) -> list[int]:
+        """With those that make one bag of each feature, which may take many offsets."""
+        sizes, values = range(self.traced[symbol]), set(SMALL)
+        for count in {bags.shape[0] for *_, bags in self._delimiters}:
+            if not is_static(count) and count.free_symbols == {symbol}:
+                values.add(bisect.bisect_left(sizes, 1, key=functools.partial(count.subs, symbol)))
+        return sorted(values)
 
 
 def _evaluated(size: Any, sizes: Assignment) -> Any:
@@ -133,13 +144,14 @@ def _sources(offsets: Node, are_lengths: bool = False) -> Iterator[tuple[str, bo
             yield from _sources(operand, are_lengths or offsets.kind == "cumsum")
 
 
-def _delimiters(like: Tensor, ids: int, are_lengths: bool, is_closed: bool) -> Tensor:
-    """Bags that grow, from an empty one."""
-    bags = like.shape[-1] - (is_closed and not are_lengths)
+def _delimiters(like: Tensor, ids: int, are_lengths: bool, look_up: Node) -> Tensor:
+    """Bags that grow, from an empty one. A group's run through all of `like`."""
+    is_group = look_up.kind == BATCHED
+    entries = like.numel() if is_group else like.shape[-1]
+    bags = entries - (not are_lengths and (is_group or look_up.args[6]))
     edges = torch.arange(bags + 1) ** 2 * ids // max(bags, 1) ** 2
-    return (
-        (edges.diff() if are_lengths else edges[: like.shape[-1]]).to(like).expand_as(like).clone()
-    )
+    made = (edges.diff() if are_lengths else edges[:entries]).to(like)
+    return made.view_as(like) if is_group else made.expand_as(like).clone()
 
 
 def _emptied(value: Any, ids: int) -> Any:

@@ -16,7 +16,8 @@ from ...tables.dense import DENSE_TYPES, layer_weight
 from ...tables.encoding import as_method
 from ...tables.formats import row_bytes, row_format
 from ...tables.storage import own_copy
-from ...tables.table import Table, as_table, as_table_type
+from ...tables.table import Table, as_table
+from ...tables.table_arguments import as_table_type
 from ..dense_layers import Linear
 from .graph import Node
 

@@ -138,6 +138,19 @@ def test_the_number_of_ids_is_free(form):
         assert_agree(program, model, *batch(*lengths))
 
 
+def test_a_groups_offsets_may_be_those_of_one_sample():
+    def batch(size):
+        lengths = torch.randint(3, (3 * size,))
+        offsets = nn.functional.pad(lengths.cumsum(0), (1, 0))
+        return torch.rand(size, 12), torch.randint(9, (int(lengths.sum()),)), offsets
+
+    tables = dispatch.torch.TableBatchedEmbeddingBag(list(torch.rand(3, 9, 4)))
+    model = Function(lambda m, dense, *bags: m.tables(*bags) + dense, tables=tables)
+    program = dispatch.torch.export(model, batch(4))
+    for size in (0, 1, 2, 9):
+        assert_agree(program, model, *batch(size))
+
+
 def test_a_wrong_step_stops_the_export(monkeypatch):
     monkeypatch.setitem(steps.KINDS, "tanh", steps.KINDS["sin"])
     with pytest.raises(RuntimeError, match="differs from the model on the example: .* values"):

@@ -50,6 +50,7 @@ def mixing_types(x, y, i, j):
         "wrapping": [small * 100, small.to(torch.uint8) + 200, i.int() ** 2],
         "division": [i // -divisor, i % -divisor, i.fmod(divisor), x % 0.75, x // 0.75],
         "rounding": [torch.div(a, divisor, rounding_mode="trunc") for a in (i, x)],
+        "shifts": [i >> 1, i << j.abs()],
         "bits": [i & j, i | j, i ^ j, ~i, ~flag, flag & (j > 0), flag + flag, flag * flag],
         "integers": [i.abs(), i.sign(), i.relu(), i.floor(), i.sqrt(), i.sigmoid(), i.clamp(0, 2)],
         "casts": [x.long(), x.bool(), flag.float(), x.half().float(), x.bfloat16(), i.short()],

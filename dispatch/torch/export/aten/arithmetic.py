@@ -26,6 +26,8 @@ RENAMED = {
     "mul": "multiply",
     "neg": "negative",
     "atan2": "arctan2",
+    "__lshift__": "left_shift",
+    "__rshift__": "right_shift",
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 COMPARISONS = {
