@@ -53,15 +53,8 @@ def traced_sizes(leaves: Sequence[Leaf], shapes: Sequence[Shape]) -> dict[Any, i
 
 def bind_sizes(graph: Graph, shapes: Sequence[Shape], names: Mapping[Place, str]) -> None:
     """Gives the graph each symbol in terms of the named sizes, and checks the others."""
-    sizes = [(size, names[place]) for place, size in free_places(shapes).items()]
-    sizes += [
-        (shapes[at][axis], name)
-        for (at, axis), name in names.items()
-        if is_static(shapes[at][axis])
-    ]
-    for size, name in sorted(
-        dict.fromkeys(sizes), key=lambda pair: not isinstance(pair[0], sympy.Symbol)
-    ):
+    sizes = dict.fromkeys((shapes[at][axis], name) for (at, axis), name in names.items())
+    for size, name in sorted(sizes, key=lambda pair: not isinstance(pair[0], sympy.Symbol)):
         given = Node("free_size", name)
         unknown = [] if is_static(size) else list(size.free_symbols - graph.sizes.keys())
         if unknown == [size]:
@@ -89,23 +82,17 @@ def save_conditions(
             continue
         labels[size] = sympy.Symbol(name)
         limits = environment.bound_sympy(size)
-        is_symbol = isinstance(size, sympy.Symbol)
-        least = max(
-            leaf.least(axis), limits.lower if is_symbol and limits.lower > ASSUMED_LEAST else 0
-        )
-        if least:
+        is_bound_below = isinstance(size, sympy.Symbol) and limits.lower > ASSUMED_LEAST
+        if least := max(leaf.least(axis), limits.lower if is_bound_below else 0):
             graph.check(Node("size_lt", int(least) - 1, size), f"{what} must be at least {least}")
-        if limits.upper < NO_LIMIT:
-            graph.check(
-                Node("size_lt", size, int(limits.upper) + 1),
-                f"{what} must be at most {limits.upper}",
-            )
+        if (most := limits.upper) < NO_LIMIT:
+            graph.check(Node("size_lt", size, int(most) + 1), f"{what} must be at most {most}")
     for guard in environment.guards:
         holds = environment.replace(guard.expr)
-        # Such a test has narrowed the symbol's range.
-        is_bound = isinstance(holds, sympy.Le | sympy.Lt) and holds.lhs.is_Symbol
-        if is_bound and holds.lhs in labels and holds.rhs.is_Integer:
-            continue
+        if isinstance(holds, sympy.Le | sympy.Lt) and holds.lhs in labels and holds.rhs.is_Integer:
+            most = environment.bound_sympy(holds.lhs).upper
+            if most.is_Integer and holds.func(most, holds.rhs):
+                continue  # The range says as much.
         if holds.free_symbols and holds.free_symbols <= graph.sizes.keys():
             graph.check(holds, f"the model was exported only for {holds.subs(labels)}")
 

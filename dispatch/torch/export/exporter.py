@@ -10,7 +10,7 @@ from torch import nn
 
 from ...program import Program
 from ...program.functions import Refused
-from ...program.inputs import Sizes, data_inputs, size_names
+from ...program.inputs import BagsInput, Sizes, data_inputs, size_names
 from ...program.outline import outline_of
 from ...program.routine import Routine
 from .arguments import Arguments, Leaf
@@ -95,10 +95,9 @@ class _Export:
                 program = self._right_at(assignment, values, program)
         for position, (what, values, expected) in enumerate(usual):
             found = comparer.of_program(program, values)
-            is_excused = position and (
-                isinstance(found, Refused) or isinstance(expected, Exception)
-            )
-            if not is_excused and (difference := comparer.difference(expected, found)):
+            if position and (isinstance(found, Refused) or isinstance(expected, Exception)):
+                continue  # A made-up batch need not suit the model.
+            if difference := comparer.difference(expected, found):
                 cause = found if isinstance(found, Exception) else None
                 raise RuntimeError(
                     f"the program differs from the model on {what}: {difference}"
@@ -114,10 +113,8 @@ class _Export:
 
     def _check_that_no_size_is_free(self) -> None:
         leaves = self._arguments.leaves
-        larger = [grown(leaf).value for leaf in leaves]
-        if any(x.free for x in leaves) and not isinstance(
-            self._comparer.of_model(larger), Exception
-        ):
+        larger = self._comparer.of_model([grown(leaf).value for leaf in leaves])
+        if any(leaf.free for leaf in leaves) and not isinstance(larger, Exception):
             raise RuntimeError(
                 "the model takes a larger batch, but its trace fixes the size, as a loop over the"
                 " batch or int(size) does; change that, or pass dynamic_shapes={} to fix all sizes"
@@ -172,12 +169,10 @@ class _Export:
         return self.program(self._exact)
 
     def _graph_for(self, values: Sequence[Any], fixed: Sequence[tuple[int, int]]) -> Graph:
-        leaves = [
-            Leaf(name, value, {axis: dim for axis, dim in free.items() if (at, axis) not in fixed})
-            for at, ((name, _, free), value) in enumerate(
-                zip(self._arguments.leaves, values, strict=True)
-            )
-        ]
+        leaves = []
+        for at, (name, _, free) in enumerate(self._arguments.leaves):
+            kept = {axis: dim for axis, dim in free.items() if (at, axis) not in fixed}
+            leaves.append(Leaf(name, values[at], kept))
         lowering = Lowering(trace(self._model, self._arguments, leaves), self._usual.names)
         optimize(lowering.graph)
         return lowering.graph
@@ -186,6 +181,6 @@ class _Export:
         sizes = {name: values[at].shape[axis] for (at, axis), name in self._usual.names.items()}
         by_name = dict(zip((leaf.name for leaf in self._arguments.leaves), values, strict=True))
         for part in data_inputs(self._inputs):
-            if hasattr(part, "id_count"):
+            if isinstance(part, BagsInput):
                 sizes[part.id_count] = len(by_name[part.name].ids)
         return {name: sizes[name] for name in size_names(self._inputs)}

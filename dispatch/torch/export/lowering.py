@@ -50,6 +50,8 @@ class Lowering:
         self._trace, self._values = trace, dict[Any, Any]()
         self._constants: dict[Any, Node] = {}
         exported = trace.exported
+        held = reversed(exported.state_dict.items())
+        self._first_names = {_memory_of(x): name for name, x in held if isinstance(x, Tensor)}
         nodes = list(exported.graph.nodes)
         specs = exported.graph_signature.input_specs
         given = []
@@ -81,19 +83,13 @@ class Lowering:
             raise NotImplementedError(
                 f"a program cannot hold {_in_model(name)}, which is no tensor"
             )
-        key = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype  # Equal if tied.
+        key = _memory_of(tensor)
         if key not in self._constants:
             self.has_halves |= tensor.dtype in HALVES
-            value = self._trace.tables.get(tensor.data_ptr())
-            if value is None:
-                value = as_array(tensor.detach().cpu(), name)
-                is_half_matrix = tensor.dtype in HALVES and tensor.ndim == 2
-                value = (
-                    as_table(value, name)
-                    if is_half_matrix
-                    else value.astype(computed_type(tensor.dtype), copy=False)
-                )
-            self._constants[key] = constant(value, _in_model(name.rpartition(".")[0]))
+            table = self._trace.tables.get(tensor.data_ptr())
+            # Tied weights go by the first of their names, as in `named_parameters`.
+            module = _in_model(self._first_names.get(key, name).rpartition(".")[0])
+            self._constants[key] = constant(_on_host(tensor) if table is None else table, module)
         return self._constants[key]
 
     def _bind_input(self, name: str, value: Any, placeholders: list[Any]) -> None:
@@ -176,6 +172,20 @@ class Lowering:
                     " and a program has no state"
                 )
         return Node("same", _structured(self._trace.structure, iter(leaves)))
+
+
+def _memory_of(tensor: Tensor) -> Any:
+    if tensor.layout is not torch.strided:
+        return tensor
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _on_host(tensor: Tensor) -> Any:
+    """A 16-bit matrix may be a large table, so it is not widened."""
+    array = as_array(tensor.detach().cpu(), "a weight")
+    if tensor.dtype in HALVES and tensor.ndim == 2:
+        return as_table(array, "a weight")
+    return array.astype(computed_type(tensor.dtype), copy=False)
 
 
 def _shape(node: Any) -> Shape:

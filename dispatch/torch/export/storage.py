@@ -22,6 +22,8 @@ from ..dense_layers import Linear
 from .graph import Node
 
 LOG = logging.getLogger("dispatch")
+# Attributes of TorchRec's collections, and of ours.
+COLLECTION_MARKS = ("embedding_bag_configs", "holders_name")
 
 
 class Storage:
@@ -41,7 +43,8 @@ class Storage:
             as_method(method, row_format(self.dtype or "float32"))
         if select is not None and not callable(select):
             raise TypeError(f"select must be a function, not {type(select).__name__}")
-        self._model, self._method, self._select = model, method, select
+        self._method, self._select = method, select
+        self._modules = dict(model.named_modules(remove_duplicate=False))
         self._copies_tables = True
         self._made: dict[Any, Any] = {}
 
@@ -59,7 +62,7 @@ class Storage:
         return self._once(("array", _digest(node.value)), lambda: own_copy(node.value))
 
     def layer(self, node: Node) -> Any:
-        module = self._model.get_submodule(node.module)
+        module = self._modules.get(node.module)
         converted = module.dense if isinstance(module, Linear) else None
         dense = self.dense if self.dense and self._is_selected(node) else converted
         if node.is_looked_up or (node.table is not None and dense is None):
@@ -94,10 +97,11 @@ class Storage:
             return True
         # As in `convert`, a collection is chosen with all its tables.
         name = ".".join(node.module.split(".")[:-2])
-        outer = self._model.get_submodule(name)
-        if not any(hasattr(outer, mark) for mark in ("embedding_bag_configs", "holders_name")):
+        if not any(hasattr(self._modules.get(name), mark) for mark in COLLECTION_MARKS):
             name = node.module
-        return bool(self._select(name, self._model.get_submodule(name)))
+        while name not in self._modules:  # It is in a plain list or dict.
+            name = name.rpartition(".")[0]
+        return bool(self._select(name, self._modules[name]))
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._made:

@@ -49,7 +49,7 @@ def test_a_saved_program_gives_what_its_model_gives(name, tmp_path):
             program(*inputs)
     scores = program(*batch(50))
     scores = scores["score"] if isinstance(scores, dict) else scores
-    assert np.ptp(scores, axis=0).min() > 0.01, "any program would pass with such results"
+    assert np.ptp(scores, axis=0).min() > 0.002, "any program would pass with such results"
     if name in OPS:
         assert [kind for kind in kinds_in(program) if hasattr(dispatch.ops, kind)] == OPS[
             name

@@ -56,7 +56,8 @@ def test_selected_tables_and_layers_are_quantized_and_the_error_is_reported(capl
 def test_a_tied_output_layer_shares_its_table_at_8_bits(caplog):
     model = nn.Sequential(nn.EmbeddingBag(50, 32), nn.Linear(32, 50))
     model[1].weight = model[0].weight
-    program = dispatch.torch.export(model, torch.randint(50, (4, 3)), dtype="int4", dense="int8")
+    options = {"dtype": "int4", "dense": "int8", "select": lambda name, _: name == "0"}
+    program = dispatch.torch.export(model, torch.randint(50, (4, 3)), **options)
     bags, layer = program.routines[-1].steps
     assert layer.args[1] is bags.args[0] and bags.args[0].dtype == "int8"
     assert "gets 8 bits" in caplog.text
