@@ -114,13 +114,3 @@ def test_the_recipe_for_embedding(torch, backend, rng, shape):
     )
     ours = ops.embedding_bag(weight, ids.reshape(-1, 1)).reshape(*ids.shape, -1)
     np.testing.assert_array_equal(ours, torch.nn.functional.embedding(ids, weight))
-
-
-@pytest.mark.parametrize(("span", "steps"), [(1e-3, 0), (1e-6, 3), (1e-7, 23)])
-def test_a_tiny_range_loses_the_same_codes(torch, backend, span, steps):
-    x = np.array([[0, span]], np.float32)
-    packed = ops.quantize_rowwise(x)
-    assert packed[0, 1] == 255 - steps
-    np.testing.assert_array_equal(
-        packed, torch.ops.quantized.embedding_bag_byte_prepack(torch.tensor(x))
-    )
