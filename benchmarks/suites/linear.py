@@ -94,7 +94,9 @@ def converted(dense: str, m: int, threads: int) -> Contest:
     hidden = [(torch.nn.Linear(inputs, 400), torch.nn.ReLU()) for inputs in (624, 400, 400)]
     plain = torch.nn.Sequential(*itertools.chain(*hidden), torch.nn.Linear(400, 1)).eval()
     ours, x = convert(copy.deepcopy(plain), dense=dense), torch.randn(m, 624)
-    return Contest([lambda: ours(x)], {"torch": [lambda: plain(x)]}, close(0.1))
+    # A single result may be near 0, so the margin is absolute.
+    agree = functools.partial(torch.testing.assert_close, atol=0.01, rtol=0)
+    return Contest([lambda: ours(x)], {"torch": [lambda: plain(x)]}, agree)
 
 
 def _operands(m: int, inputs: int, outputs: int) -> tuple[NDArray[np.float32], ...]:
