@@ -114,7 +114,8 @@ def test_arithmetic_on_sizes():
         return [x * n for n in (*sizes, torch.sym_max(size, 5), torch.sym_sqrt(size))]
 
     model, program = exported(using, torch.rand(4))
-    assert {"size_floor", "size_min", "size_max", "size_pow"} <= set(kinds_in(program))
+    for name in ("floor", "max", "min", "pow", "truediv"):
+        assert f"size_{name}" in kinds_in(program)
     for size in range(8):
         assert_agree(program, model, torch.rand(size))
 

@@ -195,7 +195,8 @@ def test_steps_give_what_aten_gives(function, dtype, tmp_path):
 def test_those_cases_have_every_numpy_step():
     seen = {kind for case in CASES for kind in kinds_in(exported(*case)[1])}
     # test_inputs.py and test_rewrites.py have the steps for bags, and test_sizes.py the rest.
-    elsewhere = {"features", "join_bags", "same", "size_pow", "size_floor", "size_min", "size_max"}
+    sizes = (f"size_{name}" for name in ("floor", "max", "min", "pow", "truediv"))
+    elsewhere = {"features", "join_bags", "same", *sizes}
     assert {name for name, kind in KINDS.items() if not kind.is_op} - seen <= elsewhere
 
 
