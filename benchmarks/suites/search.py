@@ -1,7 +1,8 @@
 """`top_k` on real vectors of 4 and 2 bits, against faiss's fast scan and turbovec.
 
 All three hold about as many bytes, and lose some true neighbours by it, so each row gives both
-sides' recall. The costs are the times of hard searches, as multiples of a plain one's.
+sides' recall. The peers first learn from the vectors. Our counterpart is to centre and rotate them,
+and search by distance. The costs are the times of hard searches, as multiples of a plain one's.
 """
 
 import contextlib
@@ -24,7 +25,9 @@ from ..real_vectors import DIM, QUERIES, ROWS, Floats, sentences
 
 K = 10
 COUNTS = (1, 8, QUERIES)
+PLAIN, CENTRED = "as they are", "centred and rotated"
 FAST_SCAN, TURBOVEC, ALL_PLANES = "faiss fast scan", "turbovec", "turbovec, all planes"
+RACES = ((PLAIN, FAST_SCAN), (CENTRED, FAST_SCAN), (PLAIN, TURBOVEC), (PLAIN, ALL_PLANES))
 FAST_SCAN_TARGETS = {4: 1.2, 2: 1}
 # How far two sides' best scores may differ, since each quantizes in its own way.
 TOLERANCES = {4: 0.15, 2: 0.8}
@@ -35,21 +38,21 @@ Search = Callable[[Floats], Any]
 
 def rows() -> Iterator[Row]:
     for bits, target in FAST_SCAN_TARGETS.items():
-        for peer in (FAST_SCAN, TURBOVEC, ALL_PLANES):
+        for form, peer in RACES:
             for count in COUNTS:
-                name = f"int{bits}[{ROWS}, {DIM}], {_queries(count)}, against {peer}"
-                make = functools.partial(contest, bits, peer, count)
+                name = f"int{bits}[{ROWS}, {DIM}] {form}, {_queries(count)}, against {peer}"
+                make = functools.partial(contest, bits, form, peer, count)
                 yield Row(name, target if peer == FAST_SCAN else 1, make)
 
 
-def contest(bits: int, peer: str, count: int, threads: int) -> Contest:
+def contest(bits: int, form: str, peer: str, count: int, threads: int) -> Contest:
     batches = sentences()[1].reshape(-1, count, DIM)[:16]
-    ours, theirs = _search(bits, "", threads), _search(bits, peer, threads)
+    ours, theirs = _search(bits, form, threads), _search(bits, peer, threads)
     return Contest(
         ours=[functools.partial(ours, batch) for batch in batches],
         peers={peer: [functools.partial(theirs, batch) for batch in batches]},
         agree=lambda one, other: close(TOLERANCES[bits])(one[0], other[0]),
-        detail=f"recall {_recall(bits, '', threads):.3f} and {_recall(bits, peer, threads):.3f}",
+        detail=f"recall {_recall(bits, form, threads):.3f} and {_recall(bits, peer, threads):.3f}",
     )
 
 
@@ -90,12 +93,28 @@ def _table(bits: int) -> dispatch.Table:
     return dispatch.Table.from_array(sentences()[0], f"int{bits}")
 
 
-def _search(bits: int, peer: str, threads: int) -> Search:
-    if not peer:
+@functools.cache
+def _centred_search(bits: int) -> Search:
+    vectors = sentences()[0]
+    centre = vectors.mean(axis=0)
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((DIM, DIM), np.float32)).Q
+    table = dispatch.Table.from_array((vectors - centre) @ rotation, f"int{bits}")
+
+    def search(queries: Floats) -> Any:
+        distances, found = top_k(table, (queries - centre) @ rotation, K, metric="l2")
+        return 1 - distances / 2, found
+
+    return search
+
+
+def _search(bits: int, side: str, threads: int) -> Search:
+    if side == PLAIN:
         return functools.partial(top_k, _table(bits), k=K)
-    if peer == FAST_SCAN:
+    if side == CENTRED:
+        return _centred_search(bits)
+    if side == FAST_SCAN:
         return functools.partial(real_vectors.fast_scan(bits).search, k=K)
-    return functools.partial(real_vectors.turbo(bits, peer == TURBOVEC, threads).search, k=K)
+    return functools.partial(real_vectors.turbo(bits, side == TURBOVEC, threads).search, k=K)
 
 
 @functools.cache
@@ -104,8 +123,8 @@ def _true_neighbours() -> NDArray[np.int64]:
 
 
 @functools.cache
-def _recall(bits: int, peer: str, threads: int) -> float:
-    found = _search(bits, peer, threads)(sentences()[1])[1]
+def _recall(bits: int, side: str, threads: int) -> float:
+    found = _search(bits, side, threads)(sentences()[1])[1]
     return float((found[:, :, None] == _true_neighbours()[:, None]).any(axis=2).mean())
 
 
