@@ -27,7 +27,6 @@ TENSOR = "embeddings.word_embeddings.weight"
 QUESTIONS = ("how do I catch an exception", "slicing a sequence", "setting a breakpoint")
 TYPES = ("float32", "int8", "int4")
 NEIGHBOURS, SHORTLIST, RECALL_QUERIES = 10, 50, 256
-TUNING_SECONDS = 0.5
 
 Floats = NDArray[np.float32]
 
@@ -62,7 +61,7 @@ def tokenized(tokenizer: Tokenizer, texts: Sequence[str], name: object) -> dict[
 def timed(tunes: bool, op: str, *args: Any, **options: Any) -> tuple[Any, float, str]:
     """A call's result, its seconds, and where it runs."""
     if tunes:
-        dispatch.tune(op, *args, **options, budget=TUNING_SECONDS)
+        dispatch.tune(op, *args, **options)
     call = functools.partial(dispatch.call, op, *args, **options)
     choice = dispatch.explain(op, *args, **options)
     seconds = min(timeit.repeat(call, number=1, repeat=7))
