@@ -24,6 +24,15 @@ FOREIGN = [name for name, (machine, _) in CPU_PLUGINS.items() if machine != supp
 # Only the baseline plugin is cross-built.
 CPU_WHEELS = [name for name in CPU_PLUGINS if name != "avx512" or name not in FOREIGN]
 HAS_RELEASE_COMPILER = shutil.which("micromamba") and support.MACHINE == "x86_64"
+SERVE = """
+import concurrent.futures, importlib.util, sys, numpy, dispatch
+assert importlib.util.find_spec("torch") is None
+program = dispatch.Program.load(sys.argv[1])
+features = {"f0": [[1]], "f1": [[2, 29]], "f2": [[]], "f3": [[4]]}
+inputs = numpy.float32([[0, 1, 2]]), features, {"ids": numpy.array([[5, 19, 0, 0, 0]])}
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    print(*pool.map(lambda _: program(*inputs)["best"].indices[0, 0], range(8)))
+"""
 
 
 def built(pattern):
@@ -62,6 +71,8 @@ class Environment:
         assert [name for name, _ in runs] == [backend] * 3
         # float32, int8 and int4.
         assert all(float(e) < most for (_, e), most in zip(runs, (1e-5, 1e-2, 0.2), strict=True))
+        stored = support.ROOT / "tests/stored/program-v3.safetensors"
+        assert self.run(self.bin / "python", "-c", SERVE, stored).stdout.split() == ["17"] * 8
 
 
 @pytest.fixture
