@@ -58,6 +58,7 @@ class Guard:
 
     def __init__(self, support: GuardSupport) -> None:
         self._tensors, self._recipes = tensor_access(), 0
+        self._floats_seen: set[tuple[Any, ...]] = set()
         singletons = (type, np.dtype, if_imported("torch", "dtype") or type)
         self.run, self._is_new, self._learn = support.make(GuardTypes(self._tensors, singletons))
 
@@ -68,7 +69,16 @@ class Guard:
     def has_more_to_learn(self, args: Operands, kwargs: dict[str, Any], out: Any) -> bool:
         """Quick, since every call that it declines asks."""
         lacks_tensors = self._tensors is None and "torch" in sys.modules
-        return bool(self._is_new(args, kwargs, out) or lacks_tensors)
+        if not (self._is_new(args, kwargs, out) or lacks_tensors):
+            return False
+        # A float, such as a scale, may never come again, and learning costs several calls.
+        floats = tuple(x for x in (*args, *kwargs.values()) if isinstance(x, float | np.floating))
+        if not floats or floats in self._floats_seen:
+            return True
+        if len(self._floats_seen) >= MOST_RECIPES:
+            self._floats_seen.clear()
+        self._floats_seen.add(floats)
+        return False
 
     def learn(self, call: PreparedCall, conversions: Conversions) -> None:
         """One thread at a time."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dispatch
-from dispatch.runtime import policy, registry
+from dispatch.runtime import guards, policy, registry
 from dispatch.testing import arrangements
 from support import W
 
@@ -127,7 +127,7 @@ def test_lengths_are_summed_and_checked_on_each_call(long_calls, dtype):
 
 def test_numpy_scalars_are_options_too(long_calls):
     x = np.full(3, 8, np.float32)
-    for _ in range(2):
+    for _ in range(3):
         for padding, wanted in ((1, 12), (2, 10)):
             sums = dispatch.call("embedding_bag", W, IDS, STARTS, padding_idx=np.int64(padding))
             assert sums[1, 0] == wanted
@@ -135,7 +135,32 @@ def test_numpy_scalars_are_options_too(long_calls):
             assert (
                 dispatch.call("quantize_per_tensor", x, np.float32(scale), np.int8(1))[0] == wanted
             )
-    assert len(long_calls) == 4
+    assert len(long_calls) == 5  # A later float is learned when it comes again.
+
+
+def test_a_scale_that_is_new_in_every_call_is_not_learned(long_calls, monkeypatch):
+    learned, learn = [], guards.Guard.learn
+    monkeypatch.setattr(guards.Guard, "learn", lambda *call: learned.append(1) or learn(*call))
+    for scale in range(1, 9):
+        assert dispatch.call("quantize_per_tensor", W[0, :1] * scale, float(scale), 0) == 1
+    assert len(learned) == 1
+
+
+def test_ctrl_c_while_the_guard_reads_an_argument_is_raised(long_calls):
+    class Interrupted(dispatch.optim.SGD):
+        @property
+        def facts(self):
+            if signals and signals.pop():
+                raise KeyboardInterrupt
+            return super().facts
+
+    signals, rule = [], Interrupted(1)
+    call = (dispatch.TableGroup([W.copy()]), IDS, np.array([0, 4]), W[:1], rule)
+    dispatch.call("table_batched_update", *call)
+    signals.append(True)
+    with pytest.raises(KeyboardInterrupt):
+        dispatch.call("table_batched_update", *call)
+    assert rule.step == 1
 
 
 def test_out_is_still_checked(long_calls):

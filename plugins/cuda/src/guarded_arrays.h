@@ -40,11 +40,10 @@ class Arrays {
     if (view.device_type != dlpack::kCuda || !follows_pytorch()) return nullptr;
     if (view.device_id != current_gpu().ordinal) return nullptr;
     const py::tuple form = described(view);
-    PyObject* array = into_python([&] {
+    const auto make = [&] {
       return PyObject_CallFunctionObjArgs(array_over_.ptr(), tensor, form.ptr(), nullptr);
-    });
-    if (!array) PyErr_Clear();
-    return array;
+    };
+    return tried(make).release().ptr();
   }
 
  private:

@@ -9,14 +9,6 @@ namespace py = pybind11;
 namespace dispatch::guard {
 namespace {
 
-// Null, with the error cleared, where the long path should meet it again and word it.
-template <class Function>
-py::object tried(Function function) {
-  PyObject* result = into_python(function);
-  if (!result) PyErr_Clear();
-  return py::reinterpret_steal<py::object>(result);
-}
-
 bool is_instance(PyObject* value, PyObject* type) {
   return PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(type));
 }
