@@ -199,9 +199,15 @@ def scalers_round(scaler: Any) -> object:
     return scaler._per_optimizer_states
 
 
+def running_frame(name: str) -> Any:
+    """That of the function of this name which has called us, or None."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != name:
+        frame = frame.f_back
+    return frame
+
+
 def quantizers_types() -> Any:
     """The types that `torch.ao.quantization` is looking for, if it is what calls us."""
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "_propagate_qconfig_helper":
-        frame = frame.f_back
+    frame = running_frame("_propagate_qconfig_helper")
     return () if frame is None else [k for k, v in frame.f_locals["qconfig_dict"].items() if v]

@@ -18,6 +18,7 @@ from .private import (
     aten,
     is_tracing_a_module,
     refuse_as_data,
+    running_frame,
     sparse_ids,
     sparse_values,
     tree_leaves,
@@ -121,13 +122,24 @@ def _detach(source: StoredView) -> Any:
 
 @handles(COPY_TO)
 def _to(source: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
-    """A table keeps its bytes on another device, and when `Module.to` gives it another type."""
+    """A table keeps its bytes on another device, and when `Module.to` or autocast changes its type.
+
+    Any other cast is a plain tensor, in which the caller may well go on to compute.
+    """
     dtype, device = dtype or source.dtype, device or source.device
-    is_for_a_module = isinstance(source, torch.nn.Parameter) and not torch.is_grad_enabled()
-    is_moved = device != source.device or (dtype is not source.dtype and is_for_a_module)
-    if type(source) is not StoredWeight or not (is_moved and dtype.is_floating_point):
+    if type(source) is not StoredWeight or not dtype.is_floating_point:
+        return NotImplemented
+    if device == source.device and (dtype is source.dtype or not _is_cast_by_pytorch(source)):
         return NotImplemented
     return wrapped(source.stored.to(device, copy=True), source.rows, dtype)
+
+
+def _is_cast_by_pytorch(weight: StoredWeight) -> bool:
+    if torch.is_grad_enabled() or not isinstance(weight, torch.nn.Parameter):
+        return False
+    with torch.overrides.enable_reentrant_dispatch():  # Inside an op, autocast is always off.
+        is_autocast = torch.is_autocast_enabled("cpu") and weight.is_cpu
+    return is_autocast or running_frame("_apply") is not None
 
 
 def _without_values(op: Any, source: StoredView, *args: Any, **kwargs: Any) -> Tensor:

@@ -56,7 +56,9 @@ def write_rows(weight: StoredView, rows: Tensor, values: Tensor, op: Any) -> Non
     group = group_over([stored], weight.stored_layout)
     name = op.overloadpacket.__name__.strip("_").removeprefix("foreach_")
     if stored.dtype in HALVES and (name in STEPS or name.startswith("fused")):
-        rule, change = SGD(1), stored[rows].float() - values.float()
+        # From the nearest value the way is short, so that no digit of a far smaller result is lost.
+        stored[rows] = nearest = values.to(stored.dtype)
+        rule, change = SGD(1), (nearest.float() - values.float()).nan_to_num_(0, 0, 0)
         rule.step = next_noise(stored)
         args = group, rows, np.array([0, len(rows)]), change, rule
         call("table_batched_update", stored, args, {"mode": "none"})

@@ -200,3 +200,23 @@ def test_another_type_of_a_weight_is_plain_and_its_own_values_change_no_byte():
     restored = dispatch.torch.restore(copy.deepcopy(module)).weight
     assert_close(restored, values)
     assert restored.requires_grad
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_step_to_a_far_smaller_value_keeps_its_digits_and_spares_an_infinity(dtype):
+    factor = 2.0 ** (-26 if dtype == "float16" else -40)
+    values = torch.tensor([[2.0**14, -(2.0**15), 3 * 2.0**13, 0]])
+    module = convert(nn.Embedding.from_pretrained(values.clone()), dtype=dtype)
+    for each in (module.weight, values):
+        each[0, 3] = -torch.inf
+        each.mul_(factor)
+    assert_same_bits(module.weight.clone(), values)
+
+
+@every_type
+def test_a_cast_without_gradients_is_a_plain_tensor_to_compute_in(dtype):
+    module, _ = module_and_values(dtype)
+    with torch.no_grad():
+        cast, expected = module.weight.double(), module.weight.clone().double()
+        cast[:, 0] = expected[:, 0] = 100.1
+    assert_same_bits(cast, expected)

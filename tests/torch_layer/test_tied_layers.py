@@ -106,3 +106,16 @@ def test_the_head_of_a_language_model(no_decoding):
         convert(model, dtype="int8", dense="int8")
         no_decoding()
         assert_close(model(ids).logits, wanted, atol=0.02, rtol=0)
+
+
+def test_a_tied_layer_keeps_its_bytes_under_autocast_and_when_it_is_cast_first(no_decoding):
+    model = nn.ModuleList([nn.Linear(64, 50, bias=False), nn.Embedding(50, 64)])
+    model[0].weight = model[1].weight
+    convert(model, dtype="int8")
+    x = torch.randn(3, 64)
+    with torch.no_grad():
+        expected = model[0](x)
+        with torch.autocast("cpu"):
+            assert_close(model[0](x), expected.bfloat16(), atol=0.1, rtol=0.02)
+    assert_close(model.half()[0](x.half()), expected.half(), atol=0.02, rtol=0.01)
+    assert model[0].weight is model[1].weight and model[1].table.dtype == "int8"
