@@ -20,6 +20,7 @@ from .private import (
     is_in_functorch,
     is_jit_tracing,
     no_torch_function,
+    quantizers_types,
 )
 
 HALVES = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
@@ -94,6 +95,15 @@ def needs_restoring(what: str) -> RuntimeError:
 def refuse_script() -> NoReturn:
     """Saving a stored weight there would crash. Pickles name this function."""
     raise needs_restoring("TorchScript and ONNX cannot hold a stored table or a fused optimizer")
+
+
+def refuse_quantizer(qconfig: Any, original: type, option: str) -> None:
+    """Quantizers give each module a `qconfig`, but then change only those of an exact class."""
+    if qconfig is not None or original in quantizers_types():
+        raise needs_restoring(
+            "this quantizer would pass over a converted module; quantize with"
+            f" convert(model, {option}=...), or else"
+        )
 
 
 def counting(count: int, beside: Tensor) -> Any:

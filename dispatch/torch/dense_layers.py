@@ -9,7 +9,16 @@ from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
 from torch.nn import functional as F
 
 from ..runtime.calls import call_for_tensors
-from .calls import HALVES, KERNEL, PLAIN_TENSORS, PYTORCH, Wrapper, registered, way_for
+from .calls import (
+    HALVES,
+    KERNEL,
+    PLAIN_TENSORS,
+    PYTORCH,
+    Wrapper,
+    refuse_quantizer,
+    registered,
+    way_for,
+)
 from .layouts import FLOATS, table_over
 from .packed_weights import forget, packed_weight
 from .private import TRACERS_TENSORS
@@ -50,6 +59,11 @@ class Linear(nn.Linear):
         if mode:
             forget(self._parameters.get("weight"))
         return super().train(mode)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "qconfig":
+            refuse_quantizer(value, nn.Linear, "dense")
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, dense={self.dense}"

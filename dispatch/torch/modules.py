@@ -11,13 +11,12 @@ from torch.compiler import is_compiling
 from torch.nn import functional as F
 
 from ..tables.table import Table
-from .calls import HALVES, needs_restoring, refuse_script
+from .calls import HALVES, refuse_quantizer, refuse_script
 from .checkpoints import load_stored, save_stored, stored_weights
 from .functions import pooled_rows, single_rows
 from .fused import FusedOptimizer
 from .fused_steps import enroll, follow, rule_of
 from .layouts import FLOATS, Rows, owning_group, parsed
-from .private import quantizers_types
 from .stored_weight import StoredWeight, store, unwrapped, wrapped
 
 
@@ -116,11 +115,8 @@ class TableModule(nn.Module):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "qconfig" and (value is not None or self.original in quantizers_types()):
-            raise needs_restoring(
-                "this quantizer would pass over a converted module; quantize with"
-                " convert(model, dtype=...), or else"
-            )
+        if name == "qconfig":
+            refuse_quantizer(value, self.original, "dtype")
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -300,3 +300,11 @@ def test_a_model_of_torchfm():
     with dispatch.profile() as profile:
         assert_close(served(model, ids), wanted, atol=0.005, rtol=0)
     assert "scaled int8[128, 64]" in str(profile)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pytorchs_quantizer_does_not_pass_over_a_layer_silently():
+    model = convert(nn.Sequential(nn.Linear(8, 4), nn.LSTM(4, 4)), dense="float32")
+    with pytest.raises(RuntimeError, match=r"dense=\.\.\..*restore"):
+        torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    assert type(torch.ao.quantization.quantize_dynamic(model, {nn.LSTM})[1]) is not nn.LSTM
