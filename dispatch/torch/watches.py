@@ -7,6 +7,7 @@ import weakref
 from typing import Any
 
 from torch import Tensor
+from torch.utils.hooks import unserializable_hook
 
 from .private import backward_pass, identity_of
 from .row_gradient import has_rows
@@ -51,6 +52,7 @@ class Watch:
     def taken(self) -> None:
         self.passes, self.scaling = 0, None
 
+    @unserializable_hook  # A copy of the module makes its own.
     def _arrive(self, grad: Tensor) -> None:
         if (module := self._module()) is None:
             return

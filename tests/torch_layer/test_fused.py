@@ -3,6 +3,7 @@
 import copy
 import gc
 import threading
+import warnings
 import weakref
 
 import pytest
@@ -337,3 +338,10 @@ def test_a_copy_of_tied_modules_is_watched_too():
     model.compile(backend="eager")
     with pytest.raises(RuntimeError, match="no step has taken"):
         backward_alone(model, 2)
+
+
+def test_a_watched_table_goes_to_another_process_without_a_warning():
+    module = convert(nn.Embedding(ROWS, DIM), optimizer=SGD(1))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.utils.hooks.warn_if_has_hooks(module.weight)  # As `torch.multiprocessing` does.
+    assert module.weight._backward_hooks and not caught
