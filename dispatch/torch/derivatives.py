@@ -70,7 +70,14 @@ _gradients_once = once_differentiable(_gradients)
 
 def _backward(ctx: Any, grad: Tensor, keeps_rows: bool) -> Any:
     if torch.is_grad_enabled():
-        return _gradients_once(ctx, grad, False, *ctx.saved_tensors)
+        (call, tables, _), saved = ctx.look_up, ctx.saved_tensors
+        if call.keys or parsed(call.layout).modes != ("none",):
+            return _gradients_once(ctx, grad, False, *saved)
+        # PyTorch's own gradient of single ids can be differentiated again.
+        rows, is_sparse = tables[0].shape[0], parsed(call.layout).tables[0].has_sparse_gradient
+        padding = -1 if call.padding_idx is None else call.padding_idx % rows
+        options = rows, padding, call.by_frequency, is_sparse
+        return None, aten.embedding_backward(grad, saved[0], *options)
     # On a GPU this is autograd's thread, which would not see the caller's `dispatch.using`.
     if not grad.is_cpu:
         context = ctx.context if (callers := backward_context()) is None else callers

@@ -114,11 +114,10 @@ class _TableSteps:
     def _step(self, optimizer: Any) -> None:
         way, calls = TRANSLATIONS[type(optimizer)], collections.defaultdict(list)
         modules = [module for module in self.modules if vars(module).get("keeps_rows")]
-        tables = {id(weight) for module in modules for weight in module.weights()}
+        # To read a weight that is computed would run its code, which may have state.
+        tables = {id(h._parameters.get("weight")) for module in modules for h in module.holders()}
         scale = getattr(optimizer, "grad_scale", None)
-        has_overflowed = bool(
-            getattr(optimizer, "found_inf", False)
-        )  # PyTorch then skips the step.
+        has_overflowed = bool(getattr(optimizer, "found_inf", False))  # PyTorch then skips.
         for group in optimizer.param_groups:
             is_known = not has_overflowed and _has_kernel(way, group)
             settings: dict[int, Any] = {}

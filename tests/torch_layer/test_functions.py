@@ -268,7 +268,7 @@ def test_backward_notices_a_change_to_what_it_needs():
 def test_derivatives_that_we_lack_are_refused_or_left_to_pytorch():
     table, ids = torch.randn(ROWS, DIM, requires_grad=True), random_ids(0, 4)
     (grad,) = torch.autograd.grad(
-        ours.embedding(ids, table).square().sum(), table, create_graph=True
+        ours.embedding_bag(ids.view(-1, 1), table).square().sum(), table, create_graph=True
     )
     with pytest.raises(RuntimeError, match="differentiate twice"):
         grad.sum().backward()

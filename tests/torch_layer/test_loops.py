@@ -253,3 +253,33 @@ def test_a_compiled_model_and_a_compiled_step():
     step = torch.compile(lambda: optimizer.step(), backend="eager")
     train(model, [types.SimpleNamespace(step=step)], range(2))
     assert_close(model.state_dict(), original.state_dict(), **TOLERANCE)
+
+
+def test_a_step_does_not_compute_a_parametrized_weight_again():
+    found = []
+    for is_converted in (False, True):
+        torch.manual_seed(0)
+        optimizer = optim.Adam((model := Model()).parameters(), **ADAM)
+        if is_converted:
+            convert(model, optimizer=optimizer)
+        nn.utils.parametrize.register_parametrization(model.word, "weight", nn.Dropout())
+        for _ in range(3):
+            loss_of(model.word(torch.arange(ROWS))).backward()
+            optimizer.step()
+        found.append(model.state_dict())
+    assert_close(*found, **TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"padding_idx": -2}, {"scale_grad_by_freq": True}], ids=str
+)
+def test_a_penalty_on_the_gradient_of_single_ids(options):
+    original, ids = nn.Embedding(ROWS, DIM, **options), torch.tensor([[1, 2], [2, ROWS - 2]])
+    for each in (module := copy.deepcopy(original), original):
+        optimizer = optim.SGD(each.parameters(), 0.01)
+        if each is module:
+            convert(module, optimizer=optimizer)
+        (grad,) = torch.autograd.grad(each(ids).pow(3).sum(), each.weight, create_graph=True)
+        grad.square().sum().backward()
+        optimizer.step()
+    assert_close(module.weight, original.weight, **TOLERANCE)
