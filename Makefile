@@ -55,8 +55,8 @@ demo: $(STAMPS)/core $(addprefix $(STAMPS)/cpu-,$(lastword $(CPU_BACKENDS)))
 test: install $(TEST_NEEDS)
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
 
-bench: install peers $(STAMPS)/extra-plot
-	$(BIN)/python -m benchmarks --chart docs/headline.svg $(ARGS)
+bench: install peers
+	$(BIN)/python -m benchmarks $(ARGS)
 
 install: $(STAMPS)/core $(CPU_BACKENDS:%=$(STAMPS)/cpu-%)
 

@@ -39,14 +39,7 @@ RACE_COLUMNS = (
 @click.option(
     "--json", "path", type=click.Path(path_type=Path), help="Also write the figures here."
 )
-@click.option("--chart", type=click.Path(path_type=Path), help="Draw the headline ratios here.")
-def main(
-    names: tuple[str, ...],
-    pattern: str,
-    threads: int | None,
-    path: Path | None,
-    chart: Path | None,
-) -> None:
+def main(names: tuple[str, ...], pattern: str, threads: int | None, path: Path | None) -> None:
     """Race dispatch against its peers. A ratio is the fastest peer's time over ours."""
     counts = [threads] if threads else sorted({1, dispatch.get_num_threads()})
     with dispatch.using(tuning="off"):
@@ -56,8 +49,6 @@ def main(
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps({"cpu": cpu, "backend": backend, "suites": figures}, indent=1))
-    if chart and importlib.import_module(".chart", __package__).draw(figures, cpu, chart):
-        click.echo(f"\nDrew {chart}")
 
 
 def _run_suite(name: str, pattern: str, counts: list[int]) -> list[dict[str, Any]]:

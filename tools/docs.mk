@@ -1,5 +1,5 @@
 # `make docs` builds the manual as a site in build/docs, and fails on any warning.
-# `make test-docs` runs the code in the docs. `make op-table` rewrites the README's table of ops,
+# `make test-docs` runs the code in the docs. `make op-table` rewrites the table of ops by backend,
 # or with ARGS=--check compares it with the registry. `make op-reference` rewrites its page.
 
 CI_TARGETS += docs test-docs

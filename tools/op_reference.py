@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dispatch.plugin import OpSpec
+from dispatch.plugin import OpSpec, Option
 from dispatch.runtime import registry
 from dispatch.runtime.options import undeclared
 
@@ -15,15 +15,27 @@ PAGE = Path(__file__).parents[1] / "docs" / "op-reference.md"
 INTRODUCTION = """# What each op's kernels see
 
 A kernel is called with the operands, in this order. It is chosen and bound by the signature's
-facts, which are exact, and its sizes, which are rounded down to a power of two. It gets a call that
-uses an option only if it [declares](plugins.md#options) it. `make op-reference` writes this page.
+facts, which are exact, and its sizes, which are rounded down to a power of two.
+
+It gets a call that uses an option only if it [declares](extending.md#options) it, as `name=value`,
+or as `name` for a flag. Each option is listed with its plain value, which needs no declaration, and
+then with the values that the conformance kit tries. A call may have others, such as a float64
+table, or `direct=False`. `make op-reference` writes this page.
 """
+
+
+def option_text(name: str, option: Option, used: set[str]) -> str:
+    if option.plain is False:
+        return f"`{name}`"
+    tried = sorted(text.partition("=")[2] for text in used if text.startswith(f"{name}="))
+    others = f"; {', '.join(tried)}" if tried else ""
+    return f"`{name}` ({option.plain}{others})"
 
 
 def section(spec: OpSpec) -> Iterator[str]:
     cases = [case for case in spec.cases(np.random.default_rng(0), False) if not case.raises]
     signatures = [spec.examine(case.arguments)[0] for case in cases]
-    options = {name for s in signatures for name in undeclared(spec.options, s, ())}
+    used = {name for s in signatures for name in undeclared(spec.options, s, ())}
     operands = [
         f"`{name}` ({role.name})" if (role := spec.roles.get(name)) else f"`{name}`"
         for name in spec.operands._fields
@@ -35,10 +47,12 @@ def section(spec: OpSpec) -> Iterator[str]:
     for label, names in (
         ("Facts", dict.fromkeys(name for s in signatures for name in s.facts)),
         ("Sizes", signatures[0].sizes),
-        ("Options", sorted(options)),
     ):
         if names:
             yield f"- {label}: {', '.join(f'`{name}`' for name in names)}"
+    if spec.options:
+        options = (option_text(*entry, used) for entry in sorted(spec.options.items()))
+        yield f"- Options: {', '.join(options)}"
     yield ""
 
 

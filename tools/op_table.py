@@ -1,4 +1,4 @@
-"""Write the README's table of ops by backend from the registry.
+"""Write the manual's table of ops by backend from the registry.
 
 No one process can start every backend, so each run fills in the columns of those that it can,
 and `make op-table` runs it natively, under QEMU and on the CUDA stand-in.
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dispatch.runtime import registry
 
-README = Path(__file__).parents[1] / "README.md"
+PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 BACKENDS = ("numpy", "avx2", "avx512", "neon", "opencl", "cuda")
 TABLE = re.compile(r"^\| op \| numpy \|.*\n(?:\|.*\n)*", re.MULTILINE)
 
@@ -42,12 +42,12 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.backends:
         registry.started(name, ())
-    text = README.read_text(encoding="utf-8")
+    text = PAGE.read_text(encoding="utf-8")
     updated = TABLE.sub(lambda old: table_of(columns_in(old[0]) | columns_here()), text)
     if not arguments.check:
-        README.write_text(updated, encoding="utf-8")
+        PAGE.write_text(updated, encoding="utf-8")
     elif updated != text or not TABLE.search(text):
-        parser.exit(1, "The README's table of ops is out of date; run `make op-table`.\n")
+        parser.exit(1, "The table of ops is out of date; run `make op-table`.\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The CUDA backend against PyTorch on the same GPU, and against the times to beat on an H100.
 
 A kernel's time is from the CUDA profiler. Its budget is a tenth over the best that was measured on
-one H100 80GB HBM3: that of a minimal trial kernel, of cuBLAS, or else of commit 0021a76.
+one H100 80GB HBM3: that of a minimal trial kernel, of cuBLAS, or else of our own.
 """
 
 from __future__ import annotations

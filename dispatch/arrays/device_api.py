@@ -99,7 +99,7 @@ class DeviceArray(ABC):
 
 
 class Fault(NamedTuple):
-    """A bad value that a deferred call met. docs/writing-a-device.md lists the kinds."""
+    """A bad value that a deferred call met. docs/extending.md lists the kinds."""
 
     op: str
     kind: str

@@ -1,5 +1,5 @@
 # Builds a CPU plugin from this folder and an ISA's own, which holds isa.toml and src/.
-# docs/cpu-plugins.md says what goes in them.
+# plugins/common/README.md says what goes in them.
 #
 #   add_cpu_plugin([FLAGS <flags that replace all of the manifest's>])
 

@@ -1,7 +1,7 @@
-"""`make test-docs`: every code block of every page, in order, in a scratch folder.
+"""`make test-docs`: every code block of every page, in a scratch folder.
 
-Python blocks and `dispatch`, `python`, `mpiexec` and `printf` lines are run. Lines that install,
-build or run the conformance kit have CI steps of their own, so here only what they name is checked.
+A page's Python blocks run as one program, and then its shell lines. Lines that install, build or
+run the conformance kit have CI steps of their own, so here only what they name is checked.
 A comment before a block changes that: `<!-- excerpt: FOLDER -->` for code quoted from there, and
 `<!-- needs: BACKEND -->` for code that runs only where that backend does.
 """
@@ -32,7 +32,10 @@ BLOCK = re.compile(r"(?:<!-- (excerpt|needs): (\S+) -->\n)?```(\w*)\n(.*?)```", 
 USERS_SCRIPT = (
     'import numpy, dispatch\ndispatch.ops.embedding_bag(numpy.ones((9, 8), "f"), [[1, 2]])\n'
 )
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def on_each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture
@@ -49,9 +52,9 @@ def users_folder(tmp_path, monkeypatch, rng, cpu_backend):
     return tmp_path
 
 
-@every_page
-def test_code_blocks(page, users_folder, monkeypatch):
-    program = ""
+@on_each(PAGES)
+def test_code_blocks(page, users_folder):
+    program, lines = "", []
     for marker, subject, language, code in BLOCK.findall(page.read_text()):
         if marker == "excerpt":
             sources = (
@@ -65,10 +68,8 @@ def test_code_blocks(page, users_folder, monkeypatch):
             compile(code, page, "exec")
         elif language == "python":
             program += code
-            (users_folder / "page.py").write_text(program)
         elif language == "sh":
-            for line in code.splitlines():
-                try_line(line)
+            lines += code.splitlines()
         elif language == "toml":
             (users_folder / "dispatch.toml").write_text(code)
             support.run_script(
@@ -77,10 +78,14 @@ def test_code_blocks(page, users_folder, monkeypatch):
         else:
             assert language in ("", "text"), f"no test runs {language} blocks"
     if program:
-        support.run("-W", "error", "page.py")
+        (users_folder / "page.py").write_text(program)
+        # PyTorch's threads spin, which is very slow while CI's other jobs hold the cores.
+        support.run("-W", "error", "page.py", env={"OMP_NUM_THREADS": 1})
+    for line in lines:
+        try_line(line)
 
 
-@every_page
+@on_each([*PAGES, *ROOT.glob("CHANGELOG.md")])
 def test_links(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
@@ -108,7 +113,7 @@ def try_line(line):
         return
     if words[0] == "make":
         assert {word for word in words[1:] if "=" not in word} <= make_targets(), line
-    elif words[0] in ("pip", "cibuildwheel"):
+    elif words[0] == "pip":
         for folder, extras in re.findall(
             r"(?<![\w/])(\.(?!\w)(?:/[\w/]+)?|plugins/\w+)(?:\[(.*?)\])?", " ".join(words)
         ):

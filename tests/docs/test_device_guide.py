@@ -8,7 +8,7 @@ from support import ROOT, W
 
 
 def test_the_guides_device_passes_the_kit_and_holds_tables(add_plugin):
-    page = (ROOT / "docs/writing-a-device.md").read_text()
+    page = (ROOT / "docs/extending.md").read_text().partition("## Adding a device")[2]
     add_plugin("toy", re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (report,) = check("toy", strict=True)
     assert report.passed and report.failures == []

@@ -1,4 +1,4 @@
-// Vectors as arrays, with a loop for each operation. docs/cpu-plugins.md has the contract.
+// Vectors as arrays, with a loop for each operation. plugins/common/README.md has the contract.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Vectors of eight lanes. docs/cpu-plugins.md has the contract.
+// Vectors of eight lanes. plugins/common/README.md has the contract.
 #pragma once
 
 #include <immintrin.h>

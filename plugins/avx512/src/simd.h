@@ -1,4 +1,4 @@
-// Vectors of 16 lanes. docs/cpu-plugins.md has the contract.
+// Vectors of 16 lanes. plugins/common/README.md has the contract.
 #pragma once
 
 #include "tails.h"

@@ -1,4 +1,4 @@
-// Vectors of eight lanes, each a pair of registers. docs/cpu-plugins.md has the contract.
+// Vectors of eight lanes, each a pair of registers. plugins/common/README.md has the contract.
 #pragma once
 
 #include <arm_neon.h>

@@ -1,4 +1,4 @@
-// The register-tiled loop, over the `Lanes` that docs/cpu-plugins.md describes. Each sum takes its
+// The register-tiled loop, over the `Lanes` of plugins/common/README.md. Each sum takes its
 // terms in the order of K, so no tile, block size or thread count changes a bit of the result.
 #pragma once
 

@@ -1,4 +1,4 @@
-// What the decoders in an ISA's decode.h build on. docs/cpu-plugins.md has their contract.
+// What the decoders in an ISA's decode.h build on. plugins/common/README.md has their contract.
 #pragma once
 
 #include "rows/storage.h"

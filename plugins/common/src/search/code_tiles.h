@@ -1,5 +1,5 @@
-// Multiplying a table's codes by queries of one byte, over the `Lanes` that docs/cpu-plugins.md
-// describes. A panel has one row in each lane, so no sum is taken across lanes.
+// Multiplying a table's codes by queries of one byte, over the `Lanes` that the README of
+// plugins/common describes. A panel has one row in each lane, so no sum is taken across lanes.
 #pragma once
 
 #include <algorithm>

@@ -7,7 +7,7 @@
 
 namespace dispatch {
 
-// In the order of FAULT_KINDS in the Python package. docs/writing-a-device.md says what each one's
+// In the order of FAULT_KINDS in the Python package. docs/extending.md says what each one's
 // position, value and limit are. A scale's value is the bits of a float32.
 enum class FaultKind : int {
   kIndex,
