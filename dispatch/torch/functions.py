@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ MODES = ("sum", "mean", "max")
 # With fewer, a backward in Python costs more than our kernels save, so `embedding` leaves float
 # rows that need PyTorch's kind of gradient to PyTorch. By whether that gradient is sparse.
 FEWEST_TRAINED_IDS = {False: 1 << 12, True: 1 << 16}
+FEWEST_TRAINED_IN_BAGS = 1 << 10  # Likewise, for sums and means of float32 rows.
 
 
 def embedding_bag(
@@ -81,6 +83,7 @@ def pooled_rows(
         raise ValueError(
             f"per_sample_weights has shape {list(weights.shape)}, but input has {list(input.shape)}"
         )
+    is_matrix = offsets is None and not input.is_nested
     if offsets is None or input.dim() != 1:
         input, offsets, weights = _flattened(input, offsets, weights)
         is_closed, way = True, way if way is KERNEL else way_for(weight, input)
@@ -91,13 +94,22 @@ def pooled_rows(
     rest = mode, is_closed, padding_idx, weight.dtype, by_frequency, sparse
     if way is not KERNEL:
         return ops.BAGS(weight, input, offsets, weights, FLOATS, *rest)
+    has_gradient = is_grad_enabled() and (
+        weight.requires_grad or (weights is not None and weights.requires_grad)
+    )
     table, layout = weight, FLOATS
     if type(weight) is StoredWeight:
         table, layout = weight.stored, weight.stored_layout
-    pooled = ops.embedding_bag(table, input, offsets, weights, layout, *rest)
-    if is_grad_enabled() and (
-        weight.requires_grad or (weights is not None and weights.requires_grad)
+    elif (
+        has_gradient
+        and not (keeps_rows or by_frequency or mode == "max")
+        and _are_few_and_sound(weight, input, offsets, is_closed, is_matrix)
     ):
+        bags = MODES.index(mode), sparse, weights, is_closed, padding_idx
+        with contextlib.suppress(RuntimeError, IndexError):  # Our own call says what is wrong.
+            return torch.embedding_bag(weight, input, offsets, False, *bags)[0]
+    pooled = ops.embedding_bag(table, input, offsets, weights, layout, *rest)
+    if has_gradient:
         call = one_table(FLOATS, mode, is_closed, padding_idx, by_frequency, sparse)
         given = pooled, call, input, offsets, keeps_rows and weight.is_leaf
         return with_gradient(given, weights, weight)
@@ -127,7 +139,8 @@ def single_rows(
     if not (is_grad_enabled() and weight.requires_grad):
         return ops.rows_at(table, layout, input.contiguous(), weight.dtype)
     if sparse or not keeps_rows:
-        if is_usual and table is weight and input.numel() < FEWEST_TRAINED_IDS[bool(sparse)]:
+        is_small = input.numel() < FEWEST_TRAINED_IDS[bool(sparse)]
+        if is_small and is_usual and table is weight and _has_memory(weight):
             padding = -1 if padding_idx is None else padding_idx % weight.shape[0]
             return torch.embedding(weight, input, padding, False, sparse)
     elif is_usual and padding_idx is None and weight.dtype is torch.float32 and weight.is_leaf:
@@ -174,6 +187,26 @@ def _unusual_rows(
     rest = "none", True, padding_idx, weight.dtype, by_frequency, sparse
     rows = ops.BAGS(weight, ids, offsets, None, FLOATS, *rest)
     return rows if input.dim() == 1 else rows.view(*input.shape, rows.shape[1])
+
+
+def _are_few_and_sound(
+    weight: Tensor, ids: Tensor, offsets: Tensor, is_closed: bool, is_matrix: bool
+) -> bool:
+    """Whether PyTorch trains these bags sooner, and would overlook no fault in them."""
+    count = ids.numel()
+    if max(count, offsets.numel()) >= FEWEST_TRAINED_IN_BAGS:
+        return False
+    if not (weight.dtype is torch.float32 and weight.is_cpu and _has_memory(weight)):
+        return False
+    if is_matrix or offsets.dim() != 1:
+        return is_matrix and count > 0
+    edges = offsets.tolist() if is_closed else [*offsets.tolist(), count]
+    return count > 0 and edges[:1] == [0] and edges[-1] == count and edges == sorted(edges)
+
+
+def _has_memory(weight: Tensor) -> bool:
+    """PyTorch may crash on a storage that was freed."""
+    return weight.untyped_storage().nbytes() > 0
 
 
 def _check_traceable(weight: Tensor) -> None:

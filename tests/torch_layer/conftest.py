@@ -30,6 +30,11 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
+def small_bags_are_ours(monkeypatch):
+    monkeypatch.setattr("dispatch.torch.functions.FEWEST_TRAINED_IN_BAGS", 0)
+
+
+@pytest.fixture(autouse=True)
 def kernels_and_not_the_reference(device, monkeypatch):
     """Naming a backend would refuse PyTorch's float64 and strided samples, so this watches."""
     on_reference, bind = [], routes.bind

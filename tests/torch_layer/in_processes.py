@@ -177,6 +177,7 @@ def replicas():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    dispatch.torch.functions.FEWEST_TRAINED_IN_BAGS = 0
     for check in (data_loader_workers, shared_memory, converting_in_a_worker, replicas):
         check()
         print(check.__name__, flush=True)

@@ -288,3 +288,42 @@ def test_few_single_ids_that_need_pytorchs_gradient_are_left_to_it(sparse, monke
         with dispatch.profile() as profile:
             assert_same_pass(mine, theirs, torch.arange(ROWS - count, ROWS))
         assert bool(profile.rows) == (count == 10)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("is_closed", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_few_bags_that_need_pytorchs_gradient_are_left_to_it(mode, is_closed, sparse, monkeypatch):
+    monkeypatch.setattr(ours.functions, "FEWEST_TRAINED_IN_BAGS", 10)
+    with torch.device("cpu"):
+        options = {"mode": mode, "sparse": sparse, "include_last_offset": is_closed}
+        theirs = nn.EmbeddingBag(ROWS, DIM, padding_idx=-2, **options)
+        mine = ours.convert(copy.deepcopy(theirs))
+        for count in (8, 10):
+            ids, offsets = torch.arange(ROWS - count, ROWS), torch.tensor([0, 0, 3, count])
+            weights = torch.randn(count) if mode == "sum" else None
+            for inputs in ((ids, offsets, weights), (ids.view(2, -1),)):
+                with dispatch.profile() as profile:
+                    assert_same_pass(mine, theirs, *inputs)
+                assert bool(profile.rows) == (count == 10)
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_small_calls_that_train_have_our_errors_too(mode, monkeypatch):
+    monkeypatch.undo()
+    with torch.device("cpu"):
+        table, ids = torch.randn(ROWS, DIM, requires_grad=True), torch.arange(4)
+        pool = functools.partial(ours.embedding_bag, mode=mode, include_last_offset=True)
+        for offsets in ([0, 3, 2, 4], [1, 4], [0, 3], [0, 5], [0, -1, 4], []):
+            with pytest.raises(ValueError, match="offsets"):
+                pool(ids, table, torch.tensor(offsets, dtype=torch.long))
+        for bad in (-1, ROWS):
+            with pytest.raises(IndexError, match=str(bad)):
+                pool(torch.tensor([[0, bad]]), table)
+        view = table[2:]
+        table.untyped_storage().resize_(0)
+        for look_up in (pool, ours.embedding):
+            with pytest.raises(ValueError, match="storage was freed"):
+                look_up(ids[None], view)
