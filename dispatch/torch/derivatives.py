@@ -13,11 +13,12 @@ from torch.autograd.function import once_differentiable
 
 from .calls import is_traced
 from .gradients import TABLE_GRADIENTS, WEIGHTS_GRADIENT, Call, for_tables, for_weights, one_table
-from .layouts import parsed
+from .layouts import parsed, with_sparse
 from .ops import BAGS, FEATURES, REORDERED_FEATURES
 from .parts import Part
-from .private import active_modes, aten, backward_context, quick_apply
+from .private import TRACERS_TENSORS, active_modes, aten, backward_context, quick_apply
 from .row_gradient import Contents, gradient_like
+from .stored_weight import stored_in
 
 
 @functools.lru_cache(maxsize=1024)
@@ -40,6 +41,17 @@ def _remember(
         ctx.save_for_backward(ids, offsets, weights)
 
 
+def _sparse_once(layout: str, ctx: Any) -> str:
+    """In a graph, a table's further gradients are dense: Inductor cannot add two sparse ones."""
+    _, tables, wanted = ctx.look_up
+    are_sparse = [rows.has_sparse_gradient for rows in parsed(layout).tables]
+    for at in wanted:
+        if are_sparse[at] and type(stored_in(tables[at])) in TRACERS_TENSORS:
+            are_sparse[at] = not hasattr(tables[at], "has_sparse_gradient")
+            tables[at].has_sparse_gradient = True
+    return with_sparse(layout, are_sparse)
+
+
 def _gradients(ctx: Any, grad: Tensor, keeps_rows: bool, *saved: Any) -> tuple[Any, ...]:
     """For the weights, and then for each tensor of the tables."""
     (call, tables, wanted), (ids, offsets, weights, *values) = ctx.look_up, saved
@@ -47,7 +59,7 @@ def _gradients(ctx: Any, grad: Tensor, keeps_rows: bool, *saved: Any) -> tuple[A
     needs_weights = weights is not None and bool(values) and weights.requires_grad
     # Only the ops pass offsets for single ids, and a mode has no need to see an eager backward.
     if offsets is not None and is_traced(grad):
-        options = call._replace(order=list(call.order))
+        options = call._replace(layout=_sparse_once(call.layout, ctx), order=list(call.order))
         if wanted:
             dtype = functools.reduce(torch.promote_types, (tables[at].dtype for at in wanted))
             found = TABLE_GRADIENTS(grad, *saved[:3], list(tables), wanted, dtype, *options)

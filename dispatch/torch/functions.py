@@ -206,7 +206,7 @@ def _are_few_and_sound(
 
 def _has_memory(weight: Tensor) -> bool:
     """PyTorch may crash on a storage that was freed."""
-    return weight.untyped_storage().nbytes() > 0
+    return bool(weight.untyped_storage().nbytes())
 
 
 def _check_traceable(weight: Tensor) -> None:

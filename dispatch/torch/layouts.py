@@ -75,6 +75,13 @@ def parsed(text: str) -> Layout:
     return Layout(tuple(Rows(*rows) for rows in tables), *map(tuple, others))
 
 
+def with_sparse(text: str, are_sparse: Sequence[bool]) -> str:
+    """The same layout, but for which tables get a sparse gradient."""
+    pairs = zip(parsed(text).tables, are_sparse, strict=True)
+    tables = tuple(rows._replace(has_sparse_gradient=is_sparse) for rows, is_sparse in pairs)
+    return parsed(text)._replace(tables=tables).text()
+
+
 def rows_of(table: Table) -> Rows:
     return Rows() if table.dtype in FLOAT_NAMES else Rows(table.dtype, table.layout, table.dim)
 

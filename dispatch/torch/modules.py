@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_exporting
 from torch.nn import functional as F
 
 from ..tables.table import Table
@@ -18,6 +18,8 @@ from .fused import FusedOptimizer
 from .fused_steps import enroll, follow, rule_of
 from .layouts import FLOATS, Rows, owning_group, parsed
 from .stored_weight import StoredWeight, store, unwrapped, wrapped
+
+MOST_COMPILED_DENSELY = 1 << 18  # Values of a table that has a rule.
 
 
 class Holder(nn.Module):
@@ -97,17 +99,29 @@ class TableModule(nn.Module):
         """Drop what the original class lacks."""
         del self.keeps_rows
 
-    def check_rule(self) -> None:
-        """Before a look-up by a module that has children, of which one may be a rule."""
+    def check_rule(self) -> bool:
+        """Before a look-up by a module that has children, of which one may be a rule.
+
+        It says whether to ask for sparse gradients. A compiled graph has no other way to hand
+        rows out, and the rule's watch then holds them as an eager look-up would have.
+        """
         if not torch.is_grad_enabled() or rule_of(self) is None:
-            return
-        if not all(weight.is_leaf for weight in self.weights()):
+            return False
+        weights = self.weights()
+        if not all(weight.is_leaf for weight in weights):
             raise RuntimeError(
                 "a rule from dispatch.optim cannot step a table that is computed from other"
                 " tensors, as under FSDP; convert the model with PyTorch's optimizer"
             )
         if not is_compiling():
             follow(self)
+            return False
+        is_large = any(weight.numel() > MOST_COMPILED_DENSELY for weight in weights)
+        return is_large and weights[0].is_cpu and not is_exporting()
+
+    def has_sparse_gradient(self, position: int) -> bool:
+        """Whether the user gets a sparse gradient for this one of its tables."""
+        return bool(self.sparse)
 
     def __prepare_scriptable__(self) -> Any:
         if rule_of(self) is not None or StoredWeight in map(type, self.weights()):
@@ -156,8 +170,7 @@ class EmbeddingBag(TableModule, Holder, nn.EmbeddingBag):
                 self.padding_idx,
             )
         else:  # noqa: RET505  TorchScript compiles all that is not in this branch.
-            if self._modules:
-                self.check_rule()
+            needs_sparse = self.check_rule() and self.mode != "max" if self._modules else False
             return pooled_rows(
                 input,
                 _weight_of(self),
@@ -166,7 +179,7 @@ class EmbeddingBag(TableModule, Holder, nn.EmbeddingBag):
                 self.norm_type,
                 self.scale_grad_by_freq,
                 self.mode,
-                self.sparse,
+                self.sparse or needs_sparse,
                 per_sample_weights,
                 self.include_last_offset,
                 self.padding_idx,
@@ -185,8 +198,7 @@ class Embedding(TableModule, Holder, nn.Embedding):
             options = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
             return F.embedding(input, self.weight, *options, self.sparse)
         else:  # noqa: RET505
-            if self._modules:
-                self.check_rule()
+            needs_sparse = self.check_rule() if self._modules else False
             return single_rows(
                 input,
                 _weight_of(self),
@@ -194,7 +206,7 @@ class Embedding(TableModule, Holder, nn.Embedding):
                 self.max_norm,
                 self.norm_type,
                 self.scale_grad_by_freq,
-                self.sparse,
+                self.sparse or needs_sparse,
                 self.keeps_rows,
             )
 

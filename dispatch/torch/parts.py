@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .calls import call, counting, summed_type, type_name
 from .layouts import Layout
-from .private import storage_at
+from .private import sparse_ids, sparse_values, storage_at
 
 
 class Part(NamedTuple):
@@ -103,6 +103,11 @@ class Share(NamedTuple):
 
     batch: Batch
     table: int
+
+
+def part_of_sparse(grad: Tensor) -> Part:
+    """Over the memory of a tensor that is sparse in its rows."""
+    return Part(sparse_ids(grad)[0], sparse_values(grad).to(summed_type(grad)))
 
 
 def listed(parts: Sequence[Part | Share]) -> list[Part]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .calls import Wrapper, summed_type
-from .parts import Part, Share, dense, joined, listed
+from .parts import Part, Share, dense, joined, listed, part_of_sparse
 from .private import UNSCALE, aten, is_mutable, new_wrapper, tree_map_only
 
 # Past so many, accumulated parts are summed, which bounds their memory by the table's.
@@ -100,6 +100,21 @@ def has_rows(value: Any) -> bool:
     return type(value) is RowGradient and value.contents.dense is None
 
 
+def is_sparse_in_rows(value: Any) -> bool:
+    return (
+        type(value) is Tensor and value.is_sparse and value.sparse_dim() == value.dense_dim() == 1
+    )
+
+
+def rows_in(sparse: Tensor) -> RowGradient:
+    """A copy, since a sparse gradient may share the memory of the caller's ids."""
+    gradient: RowGradient = new_wrapper(
+        RowGradient, sparse.shape, dtype=sparse.dtype, device=sparse.device
+    )
+    gradient.contents = Contents([part_of_sparse(sparse.clone())])
+    return gradient
+
+
 def _are_alike(one: Any, other: Any) -> bool:
     return isinstance(other, Tensor) and (one.shape, one.dtype) == (other.shape, other.dtype)
 
@@ -115,6 +130,8 @@ def _add(one: Any, other: Any, *, alpha: Any = 1) -> Any:
 
 
 def _add_to(total: Any, other: Any, *, alpha: Any = 1) -> Any:
+    if has_rows(total) and is_sparse_in_rows(other):
+        other = rows_in(other)
     if alpha != 1 or not has_rows(other) or not _are_alike(other, total):
         return NotImplemented
     if has_rows(total):

@@ -16,8 +16,17 @@ from ..optim import Optimizer
 from .calls import call, counting
 from .layouts import Layout, Rows, unowned_group
 from .memory import remembered, unowned
-from .parts import Batch, Part, Share, joined, listed, offsets_in_turn, used_here, weights_in_turn
-from .private import sparse_ids, sparse_values
+from .parts import (
+    Batch,
+    Part,
+    Share,
+    joined,
+    listed,
+    offsets_in_turn,
+    part_of_sparse,
+    used_here,
+    weights_in_turn,
+)
 from .row_gradient import RowGradient
 from .stored_weight import stored_in
 
@@ -48,7 +57,7 @@ def parts_of(grad: Any, *, every_row: bool) -> list[Part | Share]:
         grad = grad.contents.dense
     if grad.is_sparse:
         if grad.sparse_dim() == 1:
-            return [Part(sparse_ids(grad)[0], sparse_values(grad))]
+            return [part_of_sparse(grad)]
         grad = grad.to_dense()
     if every_row:
         return [Part(torch.arange(len(grad), device=grad.device), grad)]

@@ -19,7 +19,7 @@ from .calls import KERNEL, OP, way_for
 from .derivatives import with_gradient
 from .fused import FusedOptimizer
 from .gradients import Call
-from .layouts import Layout, Rows, data_of, group_over, owning_group, parsed, rows_of
+from .layouts import Layout, Rows, data_of, group_over, owning_group, parsed, rows_of, with_sparse
 from .memory import tensor_over
 from .modules import Holder, TableModule
 from .private import tree_leaves
@@ -36,6 +36,7 @@ class GroupModule(TableModule):
     feature_names: list[str] | None
     feature_count: int
     layout: str
+    sparse_layout: str
     result_type: torch.dtype
 
     def holders(self) -> list[Any]:
@@ -55,6 +56,15 @@ class GroupModule(TableModule):
     def plain_tables(self) -> tuple[Any, str]:
         return unwrapped(self.tensors(), self.layout)
 
+    def has_sparse_gradient(self, position: int) -> bool:
+        return parsed(self.layout).tables[position].has_sparse_gradient
+
+    def set_rule(self, fused: FusedOptimizer | None) -> None:
+        super().set_rule(fused)
+        self.__dict__.pop("sparse_layout", None)
+        if fused is not None:  # A compiled look-up cannot work it out.
+            self.sparse_layout = with_sparse(self.layout, [True] * fused.table_count)
+
     def pooled(
         self, ids: Tensor, offsets: Tensor, weights: Any, keys: list[str] | None = None
     ) -> Tensor:
@@ -62,8 +72,8 @@ class GroupModule(TableModule):
         order = [] if keys is None or keys == self.feature_names else self._positions_in(keys)
         count = self.feature_count if keys is None else len(keys)
         tables, layout, bags = self.tensors(), self.layout, (ids, offsets, weights, count, order)
-        if "optimizer" in self._modules:
-            self.check_rule()
+        if "optimizer" in self._modules and self.check_rule():
+            layout = self.sparse_layout
         way = way_for(tables[0], ids)
         if way is OP:
             op = ops.REORDERED_FEATURES if order and ids.is_cuda else ops.FEATURES
@@ -92,17 +102,14 @@ class GroupModule(TableModule):
                 raise ValueError(f"the bags lack the feature {name!r}")
         return [positions[name] for name in self.feature_names]
 
-    def describe_tables(self, describe: Callable[[Rows], Rows]) -> None:
-        layout = parsed(self.layout)
-        self.layout = layout._replace(tables=tuple(map(describe, layout.tables))).text()
-
     def upgrade_released(self) -> None:
-        for holder, rows in zip(self.holders(), parsed(self.layout).tables, strict=True):
+        layout = parsed(self.layout)
+        for holder, rows in zip(self.holders(), layout.tables, strict=True):
             if type(holder) is nn.Module:
                 holder.__class__ = Holder
             if rows.dtype and rows.layout != "split":
                 holder.wrap_released(rows, None)
-        self.describe_tables(_as_held)
+        self.layout = layout._replace(tables=tuple(map(_as_held, layout.tables))).text()
 
 
 class TableBatchedEmbeddingBag(GroupModule):
@@ -153,7 +160,7 @@ class TableBatchedEmbeddingBag(GroupModule):
 
     def set_rule(self, fused: FusedOptimizer | None) -> None:
         super().set_rule(fused)
-        self.describe_tables(lambda rows: rows._replace(has_sparse_gradient=fused is None))
+        self.layout = with_sparse(self.layout, [fused is None] * len(self.tables))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         self.result_type = fn(torch.empty(0, dtype=self.result_type, device="cpu")).dtype

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.hooks import unserializable_hook
 
 from .private import backward_pass, identity_of
-from .row_gradient import has_rows
+from .row_gradient import has_rows, is_sparse_in_rows, rows_in
 from .scaling import is_scaling
 
 MOST_PASSES = 1000
@@ -32,7 +32,7 @@ class Watch:
         self.outer_pass = -1
         self.scaling: str | None = None
         self._hooked: tuple[int, bool] | None = None
-        self._handle: Any = None
+        self._handles: list[Any] = []
 
     def follow(self, module: Any, weight: Tensor) -> None:
         """Called by each look-up, since the weight may have been replaced or unfrozen."""
@@ -42,11 +42,11 @@ class Watch:
         if self._hooked != (hooked := (identity_of(weight), weight.requires_grad)):
             self.stop()
             self._hooked = hooked
-            self._handle = weight.register_hook(self._arrive) if weight.requires_grad else None
+            self._handles = [weight.register_hook(self._arrive)] if weight.requires_grad else []
 
     def stop(self) -> None:
-        if self._handle is not None:
-            self._handle.remove()
+        for handle in self._handles:
+            handle.remove()
         self._hooked = None
 
     def taken(self) -> None:
@@ -56,7 +56,11 @@ class Watch:
     def _arrive(self, grad: Tensor) -> None:
         if (module := self._module()) is None:
             return
-        earlier = module.weights()[self.position].grad
+        weight = module.weights()[self.position]
+        earlier = weight.grad
+        # Only a compiled look-up needs this hook, so others do not pay for it.
+        if len(self._handles) == 1 and self._stands_for_rows(grad):
+            self._handles.append(weight.register_post_accumulate_grad_hook(self._hold_rows))
         if is_scaling():
             self.scaling = "scaled"
         elif earlier is None:
@@ -68,6 +72,15 @@ class Watch:
                 self._check_taken(module.optimizer, earlier)
             self.passes += 1
             self.last_pass, self.steps_seen = this_pass, Watch.optimizer_steps
+
+    def _hold_rows(self, weight: Tensor) -> None:
+        if self._stands_for_rows(grad := weight.grad):
+            weight.grad = rows_in(grad)
+
+    def _stands_for_rows(self, grad: Any) -> bool:
+        """Whether it is sparse only because it comes out of a compiled graph."""
+        module = self._module() if is_sparse_in_rows(grad) else None
+        return module is not None and not module.has_sparse_gradient(self.position)
 
     def _check_taken(self, fused: Any, earlier: Tensor | None) -> None:
         """A loop that relies on `backward` alone would otherwise train nothing, silently."""

@@ -9,11 +9,13 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import dispatch
 import support
 from dispatch.optim import Adagrad
 from dispatch.torch import TableBatchedEmbeddingBag, convert, embedding_bag, fused_optimizer
+from dispatch.torch.row_gradient import has_rows
 from support.torch_models import (
     DIM,
     ROWS,
@@ -227,3 +229,48 @@ def test_a_stored_weight_in_anothers_module_says_to_restore(name):
         with pytest.raises(RuntimeError, match="dispatch.torch.restore"):
             OTHER_TRACERS[name](model, (ids,))
         assert_close(OTHER_TRACERS[name](dispatch.torch.restore(model), (ids,))(ids), model(ids))
+
+
+class Reused(nn.Module):
+    """Its tables are looked up once, twice, twice with one in a checkpoint, and beside a slice."""
+
+    def __init__(self):
+        super().__init__()
+        self.once = nn.EmbeddingBag(ROWS, DIM, mode="mean", padding_idx=1)
+        self.twice, self.saved, self.sliced = (nn.Embedding(ROWS, DIM) for _ in range(3))
+
+    def forward(self, ids, offsets, words):
+        again = checkpoint(self.saved, ids, use_reentrant=False)
+        pairs = [self.twice(ids), self.twice(ids // 2), self.saved(ids // 2), again]
+        return torch.cat(
+            [self.once(ids, offsets), *pairs, self.sliced(ids), self.sliced.weight[:2]]
+        )
+
+
+@pytest.mark.host
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize(
+    ("make", "make_batch", "backend"),
+    [
+        (lambda rule: convert(Reused(), optimizer=rule), batch, "inductor"),
+        (lambda rule: convert(Model(), dtype="bfloat16", optimizer=rule), batch, "aot_eager"),
+        (lambda rule: Batched(optimizer=rule, mode=["max", "sum"]), features, "aot_eager"),
+    ],
+)
+def test_a_compiled_rule_holds_a_large_tables_gradient_as_rows(
+    make, make_batch, backend, monkeypatch
+):
+    monkeypatch.setattr("dispatch.torch.modules.MOST_COMPILED_DENSELY", 0)
+    with torch.device("cpu"):
+        eager = make(Adagrad(0.1, 0.1))
+        model = copy.deepcopy(eager)
+        model.compile(fullgraph=True, backend=backend)
+        for each in (eager, model):
+            fused = fused_optimizer(each)
+            for step in range(2):
+                for seed in (step, step + 2):
+                    loss_of(each(*make_batch(seed))).backward()
+                nn.utils.clip_grad_norm_(each.parameters(), 1)
+                assert has_rows(next(each.parameters()).grad)
+                fused.step()
+    assert_close(model.state_dict(), eager.state_dict())
