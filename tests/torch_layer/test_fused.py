@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import signal
 import threading
 import warnings
 import weakref
@@ -14,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from dispatch.optim import SGD, Adagrad, Adam, RowwiseAdagrad
-from dispatch.torch import convert, fused_optimizer, restore
+from dispatch.torch import convert, fused_optimizer, fused_steps, restore
 from support.torch_models import (
     DIM,
     ROWS,
@@ -345,3 +346,33 @@ def test_a_watched_table_goes_to_another_process_without_a_warning():
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.utils.hooks.warn_if_has_hooks(module.weight)  # As `torch.multiprocessing` does.
     assert module.weight._backward_hooks and not caught
+
+
+def test_ctrl_c_in_backward_or_in_a_step_leaves_all_modules_at_one_step(monkeypatch):
+    model = convert(Model(), dtype="bfloat16", optimizer=SGD(0.1))  # Each has a call of its own.
+    expected, fused = copy.deepcopy(model), fused_optimizer(model)
+    step_tables = fused_steps.step_tables
+
+    def interrupt(*args):
+        signal.raise_signal(signal.SIGINT)
+        step_tables(*args)
+
+    def fail(weight):
+        raise KeyboardInterrupt
+
+    with (
+        model.bag.weight.register_post_accumulate_grad_hook(fail),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(model, [fused], [0])
+    assert_same_bits(model.state_dict(), expected.state_dict())
+    fused.zero_grad()
+    train(expected, [], [0])
+    monkeypatch.setattr(fused_steps, "step_tables", interrupt)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train(model, [fused], [0])
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert_same_bits(model.state_dict(), expected.state_dict())
