@@ -14,6 +14,8 @@ from .jagged.jagged_to_padded_dense import jagged_to_padded_dense as jagged_to_p
 from .jagged.lengths_to_offsets import lengths_to_offsets as lengths_to_offsets
 from .jagged.permute_pooled_embeddings import permute_pooled_embeddings as permute_pooled_embeddings
 from .jagged.permute_sparse_features import permute_sparse_features as permute_sparse_features
+from .keys.assign_ids import assign_ids as assign_ids
+from .keys.find_ids import find_ids as find_ids
 from .products.gemm import gemm as gemm
 from .products.gemm_int8 import gemm_int8 as gemm_int8
 from .products.linear import linear as linear

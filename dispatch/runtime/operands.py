@@ -22,6 +22,7 @@ class Role(enum.Enum):
     LEFT_MATRIX = "[..., M, K]"
     RIGHT_MATRIX = "[..., K, N], which may be packed"
     GRADIENT = "the gradient of a look-up's result"
+    SLOTS = "a hash table, which is empty if it is zeros"
     VALUES = "any other data"
 
 

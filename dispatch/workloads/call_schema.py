@@ -23,7 +23,7 @@ from ..tables.table import Table
 
 Schema = dict[str, Any]
 # How to draw an array of integers. Profiles hold these words.
-OFFSETS, COUNTS, PERMUTATION, IDS = "offsets", "counts", "permutation", "ids"
+OFFSETS, COUNTS, PERMUTATION, IDS, SLOTS = "offsets", "counts", "permutation", "ids", "slots"
 _JSON_TYPES = (type(None), int, float, str, list, tuple, np.generic)
 
 
@@ -146,6 +146,8 @@ def _order(array: Array) -> str:
 
 def _of_integers(values: NDArray[Any], role: Role | None) -> Schema:
     flat = values.reshape(-1)
+    if role is Role.SLOTS:
+        return {"kind": SLOTS}
     if role is Role.OFFSETS:
         return {"kind": OFFSETS, "last": int(flat[-1])}
     if role is Role.LENGTHS:

@@ -21,7 +21,7 @@ from ..tables.group import TableGroup, as_group
 from ..tables.packed import pack
 from ..tables.panels import SCALED
 from ..tables.storage import allocate
-from .call_schema import COUNTS, OFFSETS, PERMUTATION, Schema
+from .call_schema import COUNTS, OFFSETS, PERMUTATION, SLOTS, Schema
 from .samples import random_table
 
 # Drawing every value of a large array would take longer than its race. Primes hide the repeats.
@@ -95,6 +95,8 @@ def _array(schema: Schema, rng: np.random.Generator) -> NDArray[Any]:
 
 
 def _integers(schema: Schema, size: int, rng: np.random.Generator) -> Any:
+    if schema["kind"] == SLOTS:  # Random ones would all be in use, and a search would visit each.
+        return np.zeros(size, np.int64)
     if schema["kind"] == PERMUTATION:
         return rng.permutation(size)
     if schema["kind"] == OFFSETS:

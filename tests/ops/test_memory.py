@@ -43,6 +43,7 @@ CALLS = {
     "gemm_int8": (lambda n: (zeros(n, 1, dtype=np.uint8), zeros(1, n, dtype=np.int8)), 2**25),
     "linear": (lambda n: (zeros(n, 1), zeros(n, 1)), 2**25),
     "top_k": (lambda n: (support.W, support.W, n), VAST),
+    "find_ids": (lambda n: (zeros(1, 2, dtype=np.int64), repeated(1, n)), VAST),
     "lengths_to_offsets": (lambda n: (repeated(1, n),), VAST),
     "jagged_to_padded_dense": (lambda n: (support.W, [0, 1, 4], n), VAST),
     "dense_to_jagged": (lambda n: (support.W[:1], [0, n]), VAST),

@@ -359,6 +359,28 @@ def block_bucketize(d):
     return Arguments(d.typed(lengths), indices, blocks, d.size(9, 1), weights)
 
 
+def _slots(d):
+    """With some room, the ids that may be in them, and the salt."""
+    known = d.integers(*d.pick((-9, 9), (-(2**63), 2**63)), d.size(40, 1))
+    slots, salt = (
+        np.zeros((2 * len(known) + d.size(9, 4), 2), np.int64),
+        d.pick(0, 2**63 - 1, 12345),
+    )
+    dispatch.ops.assign_ids(slots, known, d.rng.integers(0, 4, len(known)), salt)
+    return slots, known, salt
+
+
+def find_ids(d):
+    slots, known, salt = _slots(d)
+    return Arguments(slots, np.asarray(d.rng.choice(known, d.shape())), salt)
+
+
+def assign_ids(d):
+    slots, known, salt = _slots(d)
+    count = d.size(90)
+    return Arguments(slots, d.rng.choice(known, count), d.integers(0, 3, count), salt)
+
+
 def spoiled(d, arguments):
     """The call with one argument changed. It may still be valid."""
     values = {**dict(enumerate(arguments.args)), **arguments.kwargs}

@@ -96,6 +96,11 @@ def table_batched_update(make, form):
     return (*args, make.floats(*shape), rule), options
 
 
+def find_ids(make, form):
+    slots, ids = make.ids(*make.nearly(1 + make.count(), 2)), make.ids(*[make.count()] * (form % 3))
+    return (slots, np.asarray(ids), form // 3), make.out(*np.shape(ids), dtype=np.int64)
+
+
 def gemm(make, form):
     rows = ((), (make.count(),), (make.count(), make.count()))[form % 3]
     a, b = make.floats(*rows, DIM), make.floats(DIM, 2)

@@ -1,0 +1,1 @@
+"""The hash table behind a `KeyedTable`."""
