@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from . import ops, optim
 from ._version import __version__
 from .diagnostics import info
+from .keyed import KeyedTable
 from .profiling import profile
 from .runtime.calls import call, explain, plan
 from .runtime.devices import synchronize, to_device, to_host
@@ -34,6 +35,7 @@ else:
 __all__ = [
     "BackendError",
     "ConfigError",
+    "KeyedTable",
     "PackedMatrix",
     "PluginWarning",
     "Program",

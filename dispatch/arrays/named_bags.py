@@ -212,10 +212,10 @@ def _joined(features: Sequence[Jagged], limits: Iterable[int], target: Target) -
 
 
 def _joined_ids(parts: list[Array], limits: Iterable[int], wraps: bool) -> Array:
-    """Signed and unsigned ids keep their meaning in one array."""
+    """Signed and unsigned ids keep their meaning in one array. A limit of 0 keeps their bits."""
     if wraps and any(ids.dtype.kind == "u" for ids in parts):
         parts = [
-            ids % np.int64(max(limit, 1)) if ids.dtype.kind == "i" and _has_top_bit(ids) else ids
+            ids % np.int64(limit) if limit and ids.dtype.kind == "i" and _has_top_bit(ids) else ids
             for ids, limit in zip(parts, limits, strict=True)
         ]
         return np.concatenate(parts, dtype=np.uint64, casting="unsafe")

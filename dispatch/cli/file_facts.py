@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import profiling
+from ..keyed.group import KeyedGroup
+from ..keyed.table import KeyedTable, keyed_table_in
 from ..program.files import program_in
 from ..program.inputs import leaves
 from ..tables.checkpoints import checkpoint_files, read_files
 from ..tables.files import described_table
 from ..tables.foreign import foreign_matrix
-from ..tables.group import group_in
+from ..tables.group import TableGroup, group_in
 from ..tables.packed import described_packed
 from ..tables.saved import LOADERS, VERSION_KEY, Saved, naming_faults
 from ..tables.table import Table, wrap
@@ -44,16 +46,21 @@ def _of_saved(file: Path, saved: Saved) -> Facts:
     return facts | {"format_version": saved.count(VERSION_KEY)} | KINDS[saved.kind](saved)
 
 
-def _table(table: Table) -> Facts:
-    return {"dtype": table.dtype, "layout": table.layout, "rows": table.rows, "dim": table.dim}
+def _table(table: Table | KeyedTable) -> Facts:
+    return {"dtype": table.dtype, "layout": table.layout, "rows": len(table), "dim": table.dim}
 
 
-def _group(saved: Saved) -> Facts:
-    group = group_in(saved)
+def _keyed_table(table: KeyedTable) -> Facts:
+    names = "max_rows", "min_count", "evict", "version"
+    return _table(table) | {name: getattr(table, name) for name in names}
+
+
+def _group(group: TableGroup) -> Facts:
     features = list(zip(group.columns, group.feature_table_map, strict=True))
     tables = [
         {"name": f"{number}.weight", **_table(table), "bytes": table.nbytes}
-        | {"ids": group.id_limit(number), "features": [f for f, of in features if of == number]}
+        | {"ids": "keyed" if isinstance(table, KeyedTable) else group.id_limit(number)}
+        | {"features": [f for f, of in features if of == number]}
         for number, table in enumerate(group.tables)
     ]
     return {"features": len(features), "tables": tables}
@@ -105,7 +112,9 @@ def _as_table(saved: Saved, name: str) -> str | None:
 # For each kind of file that dispatch saves.
 KINDS: dict[str, Callable[[Saved], Facts]] = {
     "table": lambda saved: _table(wrap(*described_table(saved))),
-    "group": _group,
+    "group": lambda saved: _group(group_in(saved)),
+    "keyed table": lambda saved: _keyed_table(keyed_table_in(saved, True)),
+    "keyed group": lambda saved: _group(KeyedGroup.read(saved, True)),
     "optimizer": _optimizer,
     "packed matrix": _packed_matrix,
     "program": _program,

@@ -8,6 +8,8 @@ import click
 from rich.filesize import decimal
 from rich.progress import Progress
 
+from ..keyed.files import members_in
+from ..keyed.table import KeyedTable
 from ..tables.checkpoints import INDEX_SUFFIX, checkpoint_files, opened_table
 from ..tables.conversion import convert, tables_in
 from ..tables.encoding import METHODS, as_method
@@ -34,7 +36,7 @@ def quantize(
     scales: str | None,
     as_json: bool,
 ) -> None:
-    """Convert a table or a saved group, of any size, to another type.
+    """Convert a table, keyed or not, or a saved group, of any size, to another type.
 
     IN is a safetensors or .npy file, or a model's folder or index, and is only read. OUT is
     replaced whole or not at all.
@@ -43,15 +45,17 @@ def quantize(
         row = row_format(dtype, layout)
         as_method(method, row)
         with opened_table(source, tensor) as (saved, tensor):
-            tables = tables_in(saved, tensor, False if scales == "none" else scales)
+            members = {} if tensor or scales else members_in(saved)
+            members = members or {**tables_in(saved, tensor, False if scales == "none" else scales)}
+        tables = {p: t.storage if isinstance(t, KeyedTable) else t for p, t in members.items()}
         read = (source, *source.glob(f"*{INDEX_SUFFIX}"), *checkpoint_files(source)[0])
         if target.exists() and any(file.exists() and target.samefile(file) for file in read):
             raise ValueError(f"OUT is the same file as IN, whose values would be lost: {target}")
-        rows = sum(table.rows for table in tables.values())
+        rows, stored = (sum(map(len, each.values())) for each in (members, tables))
         with Progress(
             console=console(stderr=True), disable=as_json and not sys.stderr.isatty()
         ) as progress:
-            advance = functools.partial(progress.advance, progress.add_task(dtype, total=rows))
+            advance = functools.partial(progress.advance, progress.add_task(dtype, total=stored))
             errors = convert(saved, tables, target, row, method, advance)
     except (ValueError, OSError, MemoryError) as error:
         raise click.ClickException(f"{error}; nothing was written") from None

@@ -6,7 +6,8 @@ import copy
 import itertools
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -56,7 +57,8 @@ class Optimizer(ArrayHolder):
     `lr` is one rate, or one for each table of the group. `seed` drives the stochastic rounding of
     float16 and bfloat16 tables. `step` counts successful updates. `state[t]` holds table t's
     arrays, or tensors. Those that are float32, contiguous, writable and on the table's device are
-    updated where they lie, and others are replaced by copies.
+    updated where they lie, and others are replaced by copies. For a keyed table t, `births[t]`
+    tells whose state each row holds: the table's version when that id came.
     """
 
     guard_parts = ("facts",)
@@ -67,6 +69,7 @@ class Optimizer(ArrayHolder):
     # Settings that older pickles lack, with the values at which they change nothing.
     _newer: ClassVar[dict[str, Any]] = {}
     _ready: ReadyState | None = None
+    births: Mapping[int, Array] = MappingProxyType({})
     lr: Any
     seed: int
 
@@ -80,7 +83,7 @@ class Optimizer(ArrayHolder):
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_ours = name in CHECKS or type(self).__module__ == __package__
-        if is_ours and name[0] != "_" and name not in (*self._names, "step", "state"):
+        if is_ours and name[0] != "_" and name not in (*self._names, "step", "state", "births"):
             raise AttributeError(
                 f"{type(self).__name__} has no setting {name!r}, only {', '.join(self._names)}"
             )
@@ -127,6 +130,8 @@ class Optimizer(ArrayHolder):
             for slot, array in zip(self.slots, arrays, strict=True):
                 # State that was assigned keeps its type until the next step.
                 tensors[f"{table}.{slot}"] = stream_of(download(array))._replace(dtype="F32")
+            if table in self.births:
+                tensors[f"{table}.births"] = stream_of(self.births[table])
         metadata = {"rule": self.rule, "settings": json.dumps(self.settings())}
         counts = {"step": str(self.step), "tables": str(len(self.state) if self.slots else 0)}
         save(path, "optimizer", {**metadata, **counts, **tensors})
@@ -188,13 +193,15 @@ class Optimizer(ArrayHolder):
 
     def __getstate__(self) -> dict[str, Any]:
         state = map_arrays(viewed(self.state), download)
-        return {"settings": self.settings(), "step": self.step, "state": state}
+        births = {"births": self.births} if self.births else {}
+        return {"settings": self.settings(), "step": self.step, "state": state, **births}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         settings = stored["settings"]
         Optimizer.__init__(self, **(settings | self._newer | settings))
         self.step = stored["step"]
         self.state = map_arrays(stored["state"], own_copy)
+        self.births = {t: own_copy(array) for t, array in stored.get("births", {}).items()}
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())

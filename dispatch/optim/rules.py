@@ -119,11 +119,15 @@ def load(path: str | os.PathLike[str]) -> Optimizer:
             raise ValueError(f"its metadata names the unknown optimizer {rule!r:.40}")
         optimizer = kinds[rule](**saved.json("settings", dict))
         tables, slots, ndim = saved.count("tables"), optimizer.slots, 2 - optimizer.is_rowwise
-        if tables * len(slots) != len(saved.tensors):
+        keyed = [
+            t for t in range(min(tables, len(saved.tensors))) if f"{t}.births" in saved.tensors
+        ]
+        if tables * len(slots) + len(keyed) != len(saved.tensors):
             raise ValueError(f"it has {len(saved.tensors)} tensors for {tables} tables")
         optimizer.step = saved.count("step")
         optimizer.state = tuple(
             tuple(own_copy(saved.array(f"{table}.{slot}", ndim, "F32")) for slot in slots)
             for table in range(tables if slots else 0)
         )
+        optimizer.births = {t: own_copy(saved.array(f"{t}.births", 1, "I64")) for t in keyed}
         return optimizer

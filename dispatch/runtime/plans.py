@@ -17,7 +17,7 @@ _DATA = object()
 
 
 def make_plan(shared: Route, sample: Arguments) -> Callable[..., Any]:
-    key, _ = shared.prepare(*sample.args, **sample.kwargs)
+    key, _ = shared.spec.prepared(sample.args, sample.kwargs)
     options = _options_of(shared.spec, sample)
     defaults = {name: value for name, value in options.items() if value is not _DATA}
     route = Route(shared.spec, shared.settings, _with_options(shared.spec, options), defaults)

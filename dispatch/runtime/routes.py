@@ -18,6 +18,7 @@ from . import registry
 from .backends import discovery_lock
 from .errors import InvalidInput, cause_of
 from .faults import after_recorded
+from .fronts import FRONTS, Named, NeedsFront
 from .guards import Guard, GuardFunction, GuardSupport, PreparedCall, either, no_guard
 from .interrupts import uninterrupted
 from .kernel import Kernel, Launch, Runner
@@ -155,10 +156,20 @@ class Route:
     @untraced
     def run(self, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
         """A call that the guard has declined."""
-        if _observer is not None:
-            return _observer.run(self, args, kwargs, out)
-        binding, operands, out = self.admit(args, kwargs, out)
-        return binding.run(operands, out)
+        try:
+            if _observer is not None:
+                return _observer.run(self, args, kwargs, out)
+            binding, operands, out = self.admit(args, kwargs, out)
+            return binding.run(operands, out)
+        except NeedsFront:
+            if self.spec.name not in FRONTS:
+                raise
+        named = {**self._defaults, **self.spec.by_name(args, kwargs)}
+        return FRONTS[self.spec.name](named, functools.partial(self._run_restated, out))
+
+    def _run_restated(self, out: Any, named: Named) -> Any:
+        result = self.guard((), named, out)
+        return self.run((), named, out) if result is NotImplemented else result
 
     def admit(
         self, args: Operands, kwargs: dict[str, Any], out: Any

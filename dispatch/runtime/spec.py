@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.wording import quoted
+from .fronts import FRONTS, NeedsFront, restated
 from .operands import Role, roles_in
 from .options import Option
 from .signature import Signature
@@ -193,5 +194,14 @@ class OpSpec:
     def examine(self, arguments: Arguments) -> tuple[Signature, Operands]:
         """Check a call's arguments and return its signature and operands. Runs no kernel."""
         kwargs = {name: value for name, value in arguments.kwargs.items() if name != "out"}
-        key, operands = self.prepare(*arguments.args, **kwargs)
+        key, operands = self.prepared(arguments.args, kwargs)
         return self.describe(key), operands
+
+    def prepared(self, args: Operands, kwargs: Mapping[str, Any]) -> Prepared:
+        """`prepare`, for the call that a kernel would get."""
+        try:
+            return self.prepare(*args, **kwargs)
+        except NeedsFront:
+            if self.name not in FRONTS:
+                raise
+        return self.prepare(**restated(self.name, self.by_name(args, kwargs)))

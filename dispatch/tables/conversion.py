@@ -64,8 +64,8 @@ def convert(
 ) -> Errors:
     """Save tables in another row format. A mapped one never has more than a chunk in memory.
 
-    `tables` are by their prefixes in the new file. With a prefix they are those of the group
-    `saved`, whose other parts stay as they are.
+    `tables` are by their prefixes in the new file. If they are those of `saved`, a group or a
+    keyed table, its other parts stay as they are.
     """
     errors = Errors()
 
@@ -78,12 +78,13 @@ def convert(
             on_rows(len(values))
             yield converted.data
 
-    entries: dict[str, Stream | str] = {} if "" in tables else _beside_tables(saved)
+    kind = saved.kind if "" not in tables or saved.kind == "keyed table" else None
+    entries = _beside_tables(saved) if kind else {}
     for prefix, source in tables.items():
         shape = (source.rows, row.width(source.dim))
         stream = Stream(type_code(row.stored), shape, chunks(prefix, source))
         entries |= table_entries(row, source.dim, [stream], prefix)
-    save(path, "table" if "" in tables else "group", entries)
+    save(path, kind or "table", entries)
     return errors
 
 
@@ -95,8 +96,11 @@ def tables_in(saved: Saved, tensor: str | None, scales: Scales) -> dict[str, Tab
 
 
 def _beside_tables(saved: Saved) -> dict[str, Stream | str]:
-    remappings = (name for name in saved.tensors if name.endswith(".index_remapping"))
-    streams = {name: stream_of(saved.array(name, 1, "I32", "I64")) for name in remappings}
+    streams = {
+        name: stream_of(array)
+        for name, (_, shape, array) in saved.tensors.items()
+        if array is not None and shape and not name.endswith(("weight", "scale_bias", ".padding"))
+    }
     return {**saved.metadata, **streams}
 
 

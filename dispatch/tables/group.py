@@ -10,14 +10,15 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from ..arrays.convert import as_indices
-from ..arrays.holders import Array
+from ..arrays.holders import Array, ArrayHolder
 from ..arrays.overlap import WrittenArrays, check_writable, share_bytes
 from ..arrays.tensors import untraced
+from ..runtime.fronts import NeedsFront
 from ..runtime.patches import reading
 from ..runtime.signature import size_class
 from .aliases import aliased_pair
@@ -57,7 +58,7 @@ _group_format = functools.lru_cache(maxsize=1024)(GroupFormat)
 
 
 class TableGroup(Weights):
-    """Tables or 2-D float arrays, which are not copied. They may differ in width and type.
+    """Tables, keyed tables or 2-D float arrays, which are not copied. Widths and types may differ.
 
     feature_table_map: each feature's table. By default feature t has table t.
     index_remapping: for each table, None or an array from original ids to rows, where -1 marks a
@@ -68,6 +69,7 @@ class TableGroup(Weights):
     __slots__ = (
         "__weakref__",
         "_columns",
+        "_plain",
         "_targets",
         "_written",
         "feature_names",
@@ -78,6 +80,7 @@ class TableGroup(Weights):
         "tables",
     )
     guard_parts = ("format",)
+    keyed_class: ClassVar[Any]  # What a group with a keyed table becomes. `dispatch.keyed` sets it.
     tables: tuple[Table, ...]
     feature_table_map: tuple[int, ...]
     feature_names: tuple[str, ...] | None
@@ -96,7 +99,15 @@ class TableGroup(Weights):
         index_remapping: Sequence[Any] | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> None:
-        members = tuple(_member(table, f"tables[{t}]") for t, table in enumerate(_listed(tables)))
+        listed = _listed(tables)
+        try:
+            members = tuple(as_member(table, f"tables[{t}]") for t, table in enumerate(listed))
+        except NeedsFront:
+            object.__setattr__(self, "__class__", self.keyed_class)
+            self.keyed_class.__init__(
+                self, listed, feature_table_map, index_remapping, feature_names
+            )
+            return
         if not members:
             raise ValueError("tables is empty")
         for position, table in enumerate(members):
@@ -120,6 +131,8 @@ class TableGroup(Weights):
     def load(path: str | os.PathLike[str], mmap: MapMode = True) -> TableGroup:
         """Open a saved group, with `mmap` as in `Table.load`."""
         with opened(path, "group", mmap == "r+") as saved:
+            if saved.kind == "keyed group":
+                return cast(TableGroup, TableGroup.keyed_class.read(saved, mmap))
             group = group_in(saved)
         return group.as_whole_file() if is_mapped(mmap) else group.map_arrays(own_copy)
 
@@ -127,17 +140,8 @@ class TableGroup(Weights):
         """Write a safetensors file. An existing file is replaced whole or not at all."""
         if self.on_host("saved").flushed_as(path):
             return
-        entries: dict[str, Stream | str] = {"tables": str(len(self.tables))}
-        entries["feature_table_map"] = json.dumps(self.feature_table_map)
-        if self.feature_names:
-            entries["feature_names"] = json.dumps(self.feature_names)
-        for t, (table, remapping) in enumerate(zip(self.tables, self.index_remapping, strict=True)):
-            streams = map(stream_of, table.arrays())
-            entries |= table_entries(table.format.row, table.dim, streams, f"{t}.")
-            if remapping is not None:
-                entries[f"{t}.index_remapping"] = stream_of(remapping)
         with reading(self.arrays()):
-            save(path, "group", entries)
+            save(path, "group", group_entries(self))
 
     def flush(self) -> None:
         """Wait until all changes to tables loaded with `mmap="r+"` are on disk."""
@@ -229,13 +233,31 @@ class TableGroup(Weights):
         return f"<TableGroup {self.summary()[0]}, {len(self.dims)} features, on {self.device}>"
 
 
+def group_entries(group: TableGroup) -> dict[str, Stream | str]:
+    entries: dict[str, Stream | str] = {"tables": str(len(group.tables))}
+    entries["feature_table_map"] = json.dumps(group.feature_table_map)
+    if group.feature_names:
+        entries["feature_names"] = json.dumps(group.feature_names)
+    for t, (table, remapping) in enumerate(zip(group.tables, group.index_remapping, strict=True)):
+        streams = map(stream_of, table.arrays())
+        entries |= table_entries(table.format.row, table.dim, streams, f"{t}.")
+        if remapping is not None:
+            entries[f"{t}.index_remapping"] = stream_of(remapping)
+    return entries
+
+
 def group_in(saved: Saved) -> TableGroup:
     saved.check_kind("group")
-    tables = [wrap(*described_table(saved, f"{t}.")) for t in range(saved.count("tables"))]
+    return TableGroup(*group_parts(saved, lambda prefix: wrap(*described_table(saved, prefix))))
+
+
+def group_parts(saved: Saved, table: Callable[[str], Any]) -> tuple[Any, Any, Any, Any]:
+    """The arguments of `TableGroup`. `table` reads the one behind a prefix."""
+    tables = [table(f"{t}.") for t in range(saved.count("tables"))]
     names = (f"{t}.index_remapping" for t in range(len(tables)))
     maps = [saved.array(n, 1, "I32", "I64") if n in saved.tensors else None for n in names]
     named = saved.json("feature_names", list) if "feature_names" in saved.metadata else None
-    return TableGroup(tables, saved.json("feature_table_map", list), maps, named)
+    return tables, saved.json("feature_table_map", list), maps, named
 
 
 def as_group(group: Any) -> TableGroup:
@@ -251,7 +273,7 @@ def as_updated_group(group: Any) -> TableGroup:
     made = TableGroup(given)
     for position, (value, table) in enumerate(zip(given, made.tables, strict=True)):
         is_view = isinstance(value, np.ndarray) and not value.dtype.hasobject
-        if is_view or isinstance(value, Table) or not table.data.size:
+        if is_view or isinstance(value, ArrayHolder) or not table.data.size:
             continue
         if not share_bytes(table.data, as_table(value, "group").data):
             raise TypeError(
@@ -261,7 +283,7 @@ def as_updated_group(group: Any) -> TableGroup:
     return made
 
 
-def _member(value: Any, name: str) -> Table:
+def as_member(value: Any, name: str) -> Table:
     return as_table(value, name).watching(data=tensors_to_watch(value, name))
 
 

@@ -23,6 +23,8 @@ LOADERS = {
     "program": "Program.load",
     "table": "Table.load",
     "group": "TableGroup.load",
+    "keyed table": "KeyedTable.load",
+    "keyed group": "TableGroup.load",
     "optimizer": "optim.load",
     "packed matrix": "PackedMatrix.load",
 }

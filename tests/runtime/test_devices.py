@@ -81,6 +81,17 @@ def uploaded(add_plugin):
     return registry.started("near", ()).device.uploaded
 
 
+def test_a_keyed_table_stays_on_the_host(uploaded):
+    table = dispatch.KeyedTable(2, 2)
+    for value in (table, dispatch.TableGroup([W, table])):
+        with pytest.raises(ValueError, match="a keyed table cannot be moved to a device"):
+            dispatch.to_device(value, "near")
+    with pytest.raises(ValueError, match="is on near"):
+        dispatch.TableGroup([table, dispatch.to_device(W, "near")])
+    with pytest.raises(ValueError, match="indices is on near"):
+        dispatch.ops.embedding_bag(table, dispatch.to_device(np.array([[1]]), "near"))
+
+
 def test_a_table_is_uploaded_once_and_indices_with_each_call(uploaded):
     table = dispatch.to_device(dispatch.Table.from_array(W), "near")
     assert dispatch.to_device(table, "near") is table

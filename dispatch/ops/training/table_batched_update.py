@@ -16,7 +16,7 @@ from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
 from ...tables.decoding import read_rows
-from ...tables.group import TableGroup, as_updated_group
+from ...tables.group import GroupFormat, TableGroup, as_updated_group
 from ..bags.features import (
     as_feature_bags,
     bytes_looked_up,
@@ -62,6 +62,14 @@ def as_optimizer(optimizer: Any) -> Optimizer:
     return optimizer
 
 
+def check_trainable(form: GroupFormat) -> None:
+    for position, (dtype, _, _) in enumerate(form.facts["tables"]):
+        if dtype not in TRAINABLE_TYPES:
+            raise TypeError(
+                f"table {position} is {dtype}, but only {', '.join(TRAINABLE_TYPES)} can be trained"
+            )
+
+
 def prepare(
     group: TableGroup | Any,
     indices: Ids,
@@ -85,11 +93,7 @@ def prepare(
     group = as_updated_group(group)
     form = group.format
     optimizer = as_optimizer(optimizer)
-    for position, (dtype, _, _) in enumerate(form.facts["tables"]):
-        if dtype not in TRAINABLE_TYPES:
-            raise TypeError(
-                f"table {position} is {dtype}, but only {', '.join(TRAINABLE_TYPES)} can be trained"
-            )
+    check_trainable(form)
     indices, offsets, batch, weights = as_feature_bags(
         group, indices, offsets, lengths, per_sample_weights, bounds
     )
