@@ -29,6 +29,10 @@ def top_k(call: Call, table: Any, queries: Array, k: int) -> Any:
     return call("top_k", table, queries, k)
 
 
+def find_ids(call: Call, slots: Array, ids: Array, salt: int) -> Array:
+    return call("find_ids", slots, ids, salt)
+
+
 def jagged_to_padded_dense(
     call: Call, values: Array, offsets: Array, length: int, padding: Array
 ) -> Array:

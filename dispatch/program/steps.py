@@ -165,6 +165,7 @@ KINDS: dict[str, Kind] = {
     "table_batched_embedding_bag": Kind(
         op_steps.table_batched_embedding_bag, "ga[an][an][sl]ia*", _pooled_together, is_op=True
     ),
+    "find_ids": Kind(op_steps.find_ids, "aai", lambda _, ids, __: _size(ids), is_op=True),
     "jagged_to_padded_dense": Kind(op_steps.jagged_to_padded_dense, "aaia", _padded, is_op=True),
     # Bags.
     "features": Kind(NamedBags.features, "bl", lambda bags, names: _size(bags) * len(names)),

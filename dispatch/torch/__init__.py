@@ -6,12 +6,14 @@ from .dense_layers import Linear
 from .export import export
 from .functions import embedding, embedding_bag
 from .fused_handle import fused_optimizer
+from .keyed import KeyedEmbeddingBag
 from .modules import Embedding, EmbeddingBag
 from .table_batched import TableBatchedEmbeddingBag
 
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "KeyedEmbeddingBag",
     "Linear",
     "TableBatchedEmbeddingBag",
     "convert",

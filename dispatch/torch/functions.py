@@ -85,7 +85,7 @@ def pooled_rows(
         )
     is_matrix = offsets is None and not input.is_nested
     if offsets is None or input.dim() != 1:
-        input, offsets, weights = _flattened(input, offsets, weights)
+        input, offsets, weights = flattened(input, offsets, weights)
         is_closed, way = True, way if way is KERNEL else way_for(weight, input)
     if mode != "sum":
         _check_mode(mode, weights is not None, by_frequency, sparse)
@@ -220,7 +220,7 @@ def _rescale(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float) -> 
     torch.embedding_renorm_(table, ids.contiguous(), max_norm, norm_type)
 
 
-def _flattened(
+def flattened(
     input: Tensor, offsets: Tensor | None, weights: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """2-D or nested bags as flat ones, with a last offset."""

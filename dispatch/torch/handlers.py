@@ -49,5 +49,5 @@ def _single(module: Any) -> Change:
 HANDLERS = [
     Handler(_is_scripted, _scripted),
     Handler(lambda module: isinstance(module, GroupModule), _group, has_plain_children=False),
-    Handler(lambda module: isinstance(module, tuple(KINDS)), _single),
+    Handler(lambda module: isinstance(module, (*KINDS, TableModule)), _single),
 ]

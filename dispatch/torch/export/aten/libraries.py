@@ -51,6 +51,11 @@ def _as_table(weight: Node, rows: Rows) -> Node:
     return constant(group.tables[0], weight.module)
 
 
+@lowers("dispatch::find_ids")
+def _find_ids(out: Result, slots: Node, ids: Node, salt: int) -> Node:
+    return Node("find_ids", slots, ids, salt, shape=out.shape, dtype=INT64)
+
+
 @lowers("dispatch::lengths_to_offsets", "fbgemm::asynchronous_complete_cumsum")
 def _offsets(out: Result, lengths: Node) -> Node:
     if len(out.shape) == 1:
