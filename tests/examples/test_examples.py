@@ -38,12 +38,12 @@ def test_dlrm_runs_as_a_script(cpu_backend):
     assert "batch 512" in printed
 
 
-def test_the_click_model_goes_from_parquet_to_a_patched_server(cpu_backend):
+def test_the_click_model_learns_from_a_stream_of_ids_and_keeps_a_server_fresh(cpu_backend):
     support.optional_module("pyarrow")
     printed = support.run(EXAMPLES / "click_model.py", env={"DISPATCH_BACKEND": cpu_backend}).stdout
-    trained, quantized, patched = map(float, re.findall(r"([\d.]+)%", printed))
-    assert trained > 70 and abs(trained - quantized) < 1 and patched > quantized
-    assert re.search(r"gave [1-9]\d* answers during a refresh, with 0 torn rows", printed)
+    *_, trained, stale, fresh, reloaded = map(float, re.findall(r"([\d.]+)%", printed))
+    assert trained > 75 and abs(trained - fresh) < 1 and reloaded == fresh > stale + 5
+    assert "2,000 items" in printed and set(re.findall(r"(\d+) torn rows", printed)) == {"0"}
 
 
 def percentages(*arguments, **options):
