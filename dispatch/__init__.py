@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from . import ops, optim
 from ._version import __version__
 from .diagnostics import info
-from .keyed import KeyedTable
 from .profiling import profile
 from .runtime.calls import call, explain, plan
 from .runtime.devices import synchronize, to_device, to_host
@@ -20,11 +19,14 @@ from .tuning import tune
 
 if TYPE_CHECKING:
     from . import distributed
+    from .keyed import KeyedTable
     from .program import Program
 else:
 
     def __getattr__(name: str) -> object:
         # Not every user needs these, and all would pay for the imports.
+        if name == "KeyedTable":
+            return importlib.import_module(".keyed", __name__).KeyedTable
         if name == "Program":
             return importlib.import_module(".program", __name__).Program
         if name == "distributed":

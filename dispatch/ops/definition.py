@@ -21,7 +21,7 @@ R = TypeVar("R")
 def core_op(spec: OpSpec, prepare: Callable[P, Prepared], returns: type[R]) -> Callable[P, R]:
     """Register an op and return its function, typed after `prepare`."""
     prepare.__name__ = prepare.__qualname__ = spec.name  # Python's TypeErrors quote it.
-    registry.core_ops[spec.name] = spec
+    registry.core_ops.defined[spec.name] = spec
     return op_function(spec, returns)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import warnings
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, cast
 
 from ..arrays.wording import quoted
 from .backends import Backend, discovery_lock
@@ -16,7 +18,30 @@ from .spec import OpSpec
 REFERENCE = "numpy"
 AUTOMATIC = "auto"
 
-core_ops: dict[str, OpSpec] = {}
+
+class _CoreOps(Mapping[str, OpSpec]):
+    """Looking an op up imports its module, which adds it to `defined`."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, str] = {}
+        self.defined: dict[str, OpSpec] = {}
+
+    def __getitem__(self, name: str) -> OpSpec:
+        if name not in self.defined:
+            importlib.import_module(self.modules[name])
+        return self.defined[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.modules
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.modules)
+
+    def __len__(self) -> int:
+        return len(self.modules)
+
+
+core_ops = _CoreOps()
 
 
 def installed() -> dict[str, Backend]:
@@ -33,8 +58,8 @@ def enabled(disabled: Collection[str]) -> list[Backend]:
     return backends
 
 
-def ops(disabled: Collection[str]) -> dict[str, OpSpec]:
-    specs = dict(core_ops)
+def ops(disabled: Collection[str]) -> Mapping[str, OpSpec]:
+    specs = ChainMap[str, OpSpec]({}, cast(Any, core_ops))  # It writes only to the first.
     for backend in enabled(disabled):
         taken = [spec.name for spec in backend.ops if spec.name in specs]
         if taken:

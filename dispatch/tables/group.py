@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import importlib
 import itertools
 import json
 import operator
@@ -132,6 +133,7 @@ class TableGroup(Weights):
         """Open a saved group, with `mmap` as in `Table.load`."""
         with opened(path, "group", mmap == "r+") as saved:
             if saved.kind == "keyed group":
+                importlib.import_module("dispatch.keyed")  # Which sets `keyed_class`.
                 return cast(TableGroup, TableGroup.keyed_class.read(saved, mmap))
             group = group_in(saved)
         return group.as_whole_file() if is_mapped(mmap) else group.map_arrays(own_copy)

@@ -54,7 +54,7 @@ CALLS = {
 
 
 def test_every_op_with_a_result_is_listed():
-    specs = {name: spec for name, spec in registry.ops(()).items() if name in vars(dispatch.ops)}
+    specs = registry.core_ops
     assert set(CALLS) == {name for name, spec in specs.items() if not spec.writes}
 
 

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import dispatch
 import support
 from dispatch.runtime import registry
 from dispatch.testing.kit import ops_of
@@ -12,7 +11,7 @@ from support import random_calls
 from support.examples import examples
 from support.random_trials import try_random_call
 
-OPS = sorted(registry.ops(()).keys() & vars(dispatch.ops).keys())
+OPS = sorted(registry.core_ops)
 
 
 def test_every_op_has_random_calls():

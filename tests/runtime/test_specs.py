@@ -1,12 +1,15 @@
 """What every op's spec promises the tools that read it."""
 
 import inspect
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dispatch
+import support
 from dispatch.plugin import ArrayShape, Role
 from dispatch.runtime import registry
 from dispatch.testing import arrangements
@@ -14,6 +17,7 @@ from dispatch.testing.compare import Mismatch, compare_forms
 from support import W
 
 every_op = pytest.mark.parametrize("spec", registry.core_ops.values(), ids=registry.core_ops)
+KEYED_GROUP = "tests/stored/keyed-group-v3.safetensors"
 SHAPED_BY_VALUES = {"dense_to_jagged"}
 
 
@@ -72,6 +76,23 @@ def test_the_shapes_of_several_results():
     for wrong in ((lengths.T, values, None), (lengths, values, values), (lengths, values)):
         with pytest.raises(Mismatch):
             compare_forms(wrong, forms)
+
+
+def test_type_checkers_see_every_op():
+    imports = re.findall(r"(\w+) as \1\b", Path(dispatch.ops.__file__).read_text())
+    assert sorted(imports) == sorted(registry.core_ops)
+
+
+def test_a_call_imports_only_what_it_needs():
+    script = f"""
+        import sys, dispatch
+        dispatch.ops.embedding_bag([[1.0]], [[0]])
+        print(*sys.modules)
+        print(type(dispatch.TableGroup.load("{KEYED_GROUP}")).__name__)
+    """
+    *modules, kind = support.run_script(script, cwd=support.ROOT).stdout.split()
+    assert "dispatch.ops.bags.embedding_bag" in modules and kind == "KeyedGroup"
+    assert not {"dispatch.ops.search", "dispatch.keyed", "dispatch.program"} & set(modules)
 
 
 def shape_of(array):
