@@ -42,7 +42,8 @@ class KeyedTable(ArrayHolder):
     min_count: an update admits an id once it has been used so often, or perhaps sooner.
     evict: when it is full, the rows that were written longest ago make room. Otherwise a new id
         is a ValueError.
-    std, seed: an admitted id's row starts from normal values that depend on these and the id.
+    std: an admitted id's row starts from normal values with this deviation.
+    seed: those values depend only on it and the id.
     """
 
     __module__ = "dispatch"

@@ -1,11 +1,8 @@
 import csv
-import gc
 import io
 import json
 import re
 import threading
-import tracemalloc
-import weakref
 
 import numpy as np
 import pytest
@@ -14,7 +11,6 @@ from click.testing import CliRunner
 import dispatch
 import support
 from dispatch.cli import main
-from dispatch.profiling import log
 from dispatch.runtime import routes
 from support import W, sleepy
 
@@ -182,26 +178,30 @@ def test_a_plugins_op_on_a_device_is_timed_by_the_device(add_plugin):
     assert "copied the arguments to gpu and the result back" in staged.note
 
 
-def test_memory_is_bounded_and_no_array_is_kept(monkeypatch):
-    monkeypatch.setattr(log, "MAX_TALLIES", 20)
-    monkeypatch.setattr(log, "MAX_EVENTS", 50)
-    lengths = np.ones(4096, np.int64)
-    with dispatch.profile() as report:
-        first = lengths[:5].copy()
-        dispatch.call("lengths_to_offsets", first)
-        first = weakref.ref(first)
-        assert first() is None
-        dispatch.call("lengths_to_offsets", lengths[:2048])
-        tracemalloc.start()
-        for count in range(2049, 4096):
-            dispatch.call("lengths_to_offsets", lengths[:count])
-        gc.collect()
-        sizes = sorted(trace.size for trace in tracemalloc.take_snapshot().traces)
-        tracemalloc.stop()
-    # One of Python's own tables may happen to be resized, which is one large block.
-    assert sum(sizes[:-1]) < 100_000
-    assert len(report.rows) == 21 and sum(row.calls for row in report.rows) == 2049
-    assert json.loads(report.chrome_trace())["otherData"] == {"earlier_calls": 1999}
+def test_memory_is_bounded_and_no_array_is_kept():
+    """In a process of its own, since tracemalloc also counts what other tests have left running."""
+    support.run_script("""
+        import json, tracemalloc, weakref
+        import numpy as np, dispatch
+        from dispatch.profiling import log
+
+        log.MAX_TALLIES, log.MAX_EVENTS = 20, 50
+        lengths = np.ones(4096, np.int64)
+        with dispatch.profile() as report:
+            first = lengths[:5].copy()
+            dispatch.call("lengths_to_offsets", first)
+            first = weakref.ref(first)
+            assert first() is None
+            dispatch.call("lengths_to_offsets", lengths[:2048])
+            tracemalloc.start()
+            for count in range(2049, 4096):
+                dispatch.call("lengths_to_offsets", lengths[:count])
+            grown = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+        assert grown < 100_000, grown
+        assert len(report.rows) == 21 and sum(row.calls for row in report.rows) == 2049
+        assert json.loads(report.chrome_trace())["otherData"] == {"earlier_calls": 1999}
+    """)
 
 
 def test_exports():
