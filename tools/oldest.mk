@@ -4,7 +4,9 @@
 
 CI_TARGETS += test-oldest
 OLDEST := $(abspath build/oldest)
-OLDEST_OF := .:arrow,mpi,test plugins/$(CPU_BACKEND) plugins/opencl examples/plugin
+# The oldest pyopencl has no wheel for Arm.
+OLDEST_OF := .:arrow,mpi,test plugins/$(CPU_BACKEND) examples/plugin \
+	$(if $(filter x86_64,$(MACHINE)),plugins/opencl)
 OLDEST_TESTS := tests/arrays/test_{bag_forms,columns}.py tests/runtime/test_settings.py \
 	tests/tables/test_{tables,files,foreign_files,named_features}.py \
 	tests/cli/test_{commands,file_info,quantize_command}.py tests/tuning/test_tuning_store.py \
