@@ -14,7 +14,7 @@ from .device_api import DeviceArray
 from .holders import Array
 from .imported import if_imported
 from .reading import as_array, bfloat16
-from .tensors import is_tensor, mark_written
+from .tensors import mark_written
 
 # While a caller wants tensors from a device: `(shape, dtype)` to one from PyTorch's allocator.
 tensor_maker: ContextVar[Callable[[tuple[int, ...], np.dtype[Any]], Any] | None] = ContextVar(
@@ -49,13 +49,6 @@ def _access(tensor: type, parameter: type) -> TensorAccess:
 def _for_writing(tensor: Any) -> Array:
     mark_written(tensor)
     return as_array(tensor, "out", copy=False)
-
-
-def is_host_tensor(value: Any) -> bool:
-    """Whether it is a dense tensor on the CPU."""
-    if not is_tensor(value) or not value.is_cpu or value.is_nested:
-        return False
-    return value.layout is if_imported("torch", "strided")
 
 
 def empty_beside(tensor: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

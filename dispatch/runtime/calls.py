@@ -61,9 +61,7 @@ def call_beside(tensor: Any, op: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 def call_unforced(op: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
     """`call` for the core's own steps, which a backend named for the user's op may lack."""
-    route = current_policy().unforced().route(op)
-    result = route.guard(args, kwargs, out)
-    return route.run(args, kwargs, out) if result is NotImplemented else result
+    return current_policy().unforced().route(op).call(args, kwargs, out)
 
 
 @untraced

@@ -18,7 +18,7 @@ from . import registry
 from .backends import discovery_lock
 from .errors import InvalidInput, cause_of
 from .faults import after_recorded
-from .fronts import FRONTS, Named, NeedsFront
+from .fronts import FRONTS, NeedsFront
 from .guards import Guard, GuardFunction, GuardSupport, PreparedCall, either, no_guard
 from .interrupts import uninterrupted
 from .kernel import Kernel, Launch, Runner
@@ -153,6 +153,11 @@ class Route:
         with discovery_lock:
             _routes.add(self)
 
+    def call(self, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
+        """The guard, and then the long path. The hottest callers write it out to save a frame."""
+        result = self.guard(args, kwargs, out)
+        return self.run(args, kwargs, out) if result is NotImplemented else result
+
     @untraced
     def run(self, args: Operands, kwargs: dict[str, Any], out: Any) -> Any:
         """A call that the guard has declined."""
@@ -165,11 +170,7 @@ class Route:
             if self.spec.name not in FRONTS:
                 raise
         named = {**self._defaults, **self.spec.by_name(args, kwargs)}
-        return FRONTS[self.spec.name](named, functools.partial(self._run_restated, out))
-
-    def _run_restated(self, out: Any, named: Named) -> Any:
-        result = self.guard((), named, out)
-        return self.run((), named, out) if result is NotImplemented else result
+        return FRONTS[self.spec.name](named, lambda restated: self.call((), restated, out))
 
     def admit(
         self, args: Operands, kwargs: dict[str, Any], out: Any
