@@ -1,0 +1,1 @@
+"""FBGEMM's interface on our kernels."""
