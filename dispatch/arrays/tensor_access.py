@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from .device_api import DeviceArray
 from .holders import Array
 from .imported import if_imported
 from .reading import as_array, bfloat16
-from .tensors import mark_written
+from .tensors import fits_storage, mark_written
+
+SAMPLE_BYTES, WORDS_SEARCHED = 1237, 8
 
 # While a caller wants tensors from a device: `(shape, dtype)` to one from PyTorch's allocator.
 tensor_maker: ContextVar[Callable[[tuple[int, ...], np.dtype[Any]], Any] | None] = ContextVar(
@@ -26,13 +29,16 @@ class TensorAccess(NamedTuple):
     """For a native guard that views tensors itself, through DLPack's exchange table.
 
     Only the two exact types are known to hold their values in their memory. `for_writing` gives a
-    tensor's array and tells autograd that it changes.
+    tensor's array and tells autograd that it changes. The table does not say how large a storage
+    is, so the guard reads that by `storage_words`, or if those are None asks `fits_storage`.
     """
 
     tensor: type
     parameter: type
     bfloat16: np.dtype[Any]
     for_writing: Callable[[Any], Array]
+    fits_storage: Callable[[Any], bool]
+    storage_words: tuple[int, ...] | None
 
 
 def tensor_access() -> TensorAccess | None:
@@ -43,7 +49,29 @@ def tensor_access() -> TensorAccess | None:
 
 @functools.cache
 def _access(tensor: type, parameter: type) -> TensorAccess:
-    return TensorAccess(tensor, parameter, bfloat16(), _for_writing)
+    return TensorAccess(tensor, parameter, bfloat16(), _for_writing, fits_storage, _storage_words())
+
+
+def _storage_words() -> tuple[int, ...] | None:
+    """Which word leads from a tensor to its C++ object, and from that to its storage's, and which
+    hold the storage's address and size. Asking for the size would add a third to a small call.
+    """
+    torch = sys.modules["torch"]
+    try:
+        # No tracer or default device changes what this function makes.
+        sample = torch.frombuffer(bytearray(SAMPLE_BYTES), dtype=torch.uint8)
+        tensor, storage = sample._cdata, sample.untyped_storage()._cdata
+        holders = id(sample), tensor, storage, storage
+        return tuple(map(_word_with, holders, (tensor, storage, sample.data_ptr(), SAMPLE_BYTES)))
+    except (AttributeError, LookupError):
+        return None
+
+
+def _word_with(holder: int, value: int) -> int:
+    for at in range(WORDS_SEARCHED):
+        if (ctypes.c_size_t * WORDS_SEARCHED).from_address(holder)[at] == value:
+            return at
+    raise LookupError
 
 
 def _for_writing(tensor: Any) -> Array:

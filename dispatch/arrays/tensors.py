@@ -45,11 +45,15 @@ def plain_tensor(tensor: Any, *, must_share: bool) -> Any:
         raise TypeError(f"the tensor subclass {type(tensor).__name__} keeps its own kind of values")
     if must_share and (tensor.is_neg() or tensor.is_conj()):
         raise ValueError("it is a lazily negated or conjugated view")
-    if _is_strided(tensor) and tensor.numel():
-        last = sum(map(operator.mul, tensor.shape, tensor.stride())) - sum(tensor.stride())
-        if (tensor.storage_offset() + last) * tensor.itemsize >= tensor.untyped_storage().nbytes():
-            raise ValueError("its storage was freed or shrunk, as FSDP does between uses")
+    if _is_strided(tensor) and not fits_storage(tensor):
+        raise ValueError("its storage was freed or shrunk, as FSDP does between uses")
     return tensor.detach().resolve_neg().resolve_conj()
+
+
+def fits_storage(tensor: Any) -> bool:
+    last = sum(map(operator.mul, tensor.shape, tensor.stride())) - sum(tensor.stride())
+    start = (tensor.storage_offset() + last) * tensor.itemsize
+    return bool(start < tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
 def host_view(tensor: Any) -> Array:
@@ -64,13 +68,11 @@ class _Memory:
 
     def __init__(self, tensor: Any) -> None:
         self.adopted_from, size = tensor, tensor.itemsize
+        address = tensor.data_ptr() or size  # An empty one has 0, which NumPy may refuse.
         self.__array_interface__ = {
             "version": 3,
             "typestr": _type_string(tensor.dtype),
-            "data": (
-                tensor.data_ptr() or size,
-                False,
-            ),  # An empty one has 0, which NumPy may refuse.
+            "data": (address, False),
             "shape": tuple(tensor.shape),
             "strides": tuple([stride * size for stride in tensor.stride()]),
         }

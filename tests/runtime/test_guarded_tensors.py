@@ -5,7 +5,7 @@ import pytest
 
 import dispatch
 import support
-from dispatch.runtime import policy
+from dispatch.arrays import tensor_access
 from dispatch.runtime.calls import call_for_tensors
 from support import W
 
@@ -61,13 +61,24 @@ def test_tensors_that_only_look_like_the_sample(long_calls, torch):
             pooled(unreadable)
 
 
-def test_a_view_of_a_freed_storage_is_left_to_the_long_path(long_calls, torch):
-    weight, ids = torch.zeros(8, 2)[4:], torch.tensor([[1, 3]])
-    dispatch.call("embedding_bag", weight.clone(), ids)
-    guard = policy.current_policy().route("embedding_bag").guard
-    assert guard((weight, ids), {}, None).tolist() == [[0, 0]]
-    weight.untyped_storage().resize_(0)
-    assert guard((weight, ids), {}, None) is NotImplemented
+def test_this_pytorchs_storages_are_measured_without_a_call(torch):
+    assert tensor_access.tensor_access().storage_words
+
+
+@pytest.mark.parametrize("asks", [False, True])
+@pytest.mark.parametrize("kept", [0, 4, 32, 52])
+def test_a_shrunk_storage_is_refused(long_calls, torch, monkeypatch, asks, kept):
+    if asks:
+        access = tensor_access.tensor_access()._replace(storage_words=None)
+        monkeypatch.setattr(tensor_access, "_access", lambda *types: access)
+    weight, ids = torch.ones(4, 4)[2:, :2], torch.tensor([[1, 0]])
+    for size in (64, 64, 56):  # Its last value ends at byte 56.
+        weight.untyped_storage().resize_(size)
+        assert dispatch.call("embedding_bag", weight, ids).tolist() == [[2, 2]]
+    assert len(long_calls) == 1
+    weight.untyped_storage().resize_(kept)
+    with pytest.raises(ValueError, match="weight .* freed or shrunk"):
+        dispatch.call("embedding_bag", weight, ids)
 
 
 def test_pytorchs_types_as_options(long_calls, torch):

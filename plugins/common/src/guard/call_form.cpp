@@ -20,13 +20,8 @@ bool is_any(PyObject* value, py::handle types) {
   return false;
 }
 
-// A view of a storage that was resized to nothing has its offset for an address.
-bool has_memory(PyObject* tensor, const dlpack::View& view) {
-  const auto address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
-  if (address >> 40) return true;
-  const py::object offset =
-      tried([&] { return PyObject_CallMethod(tensor, "storage_offset", {}); });
-  return offset && address != PyLong_AsSize_t(offset.ptr()) * (view.bits / 8);
+uintptr_t word_of(uintptr_t holder, size_t place) {
+  return holder ? reinterpret_cast<const uintptr_t*>(holder)[place] : 0;
 }
 
 }  // namespace
@@ -51,6 +46,24 @@ Reader::Reader(py::handle own, py::handle types)
   parameter = access.attr("parameter");
   is_negated = type.attr("is_neg");
   for_writing = access.attr("for_writing");
+  ask_storage = access.attr("fits_storage");
+  if (const py::object words = access.attr("storage_words"); !words.is_none()) {
+    for (const py::handle place : words) storage_words.push_back(place.cast<size_t>());
+  }
+}
+
+inline bool Reader::fits_storage(PyObject* value, const dlpack::View& view) const {
+  if (storage_words.empty())
+    return tried([&] { return PyObject_CallOneArg(ask_storage.ptr(), value); }).ptr() == Py_True;
+  const uintptr_t storage =
+      word_of(word_of(reinterpret_cast<uintptr_t>(value), storage_words[0]), storage_words[1]);
+  const uintptr_t start = word_of(storage, storage_words[2]);
+  uintptr_t last = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    if (!view.shape[axis]) return true;
+    last += (view.shape[axis] - 1) * view.strides[axis] * (view.bits / 8);
+  }
+  return last - start < word_of(storage, storage_words[3]);
 }
 
 PyObject* Reader::array_over(PyObject* value) const {
@@ -67,7 +80,7 @@ PyObject* Reader::array_over(PyObject* value) const {
   int64_t shape[kMostAxes], strides[kMostAxes];
   view.shape = std::copy_n(view.shape, view.ndim, shape) - view.ndim;
   view.strides = std::copy_n(view.strides, view.ndim, strides) - view.ndim;
-  return has_memory(value, view) ? arrays.over(value, view) : nullptr;
+  return fits_storage(value, view) ? arrays.over(value, view) : nullptr;
 }
 
 CallForm::~CallForm() {

@@ -21,10 +21,13 @@ struct Reader {
   }
   // A new reference, or null if the tensor's memory does not plainly hold its values.
   PyObject* array_over(PyObject* tensor) const;
+  // A storage can be resized under its tensors, as FSDP does.
+  bool fits_storage(PyObject* tensor, const dlpack::View& view) const;
 
   Arrays arrays;
   pybind11::object holder, numbers, singletons, invalid_input;
-  pybind11::object tensor, parameter, is_negated, for_writing;
+  pybind11::object tensor, parameter, is_negated, for_writing, ask_storage;
+  std::vector<size_t> storage_words;
   pybind11::object arrays_name, out_names;
   mutable KnownTypes known_types;
   const dlpack::Exchange* exchange = nullptr;
