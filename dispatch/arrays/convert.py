@@ -30,6 +30,13 @@ def type_name(dtype: np.dtype[Any]) -> str:
 _TYPE_NAMES = {np.dtype(code): np.dtype(code).name for code in "efdbBhHiIlLqQ"}
 
 
+def spelled_type(dtype: Any) -> str:
+    """The name of a type that a user gave as NumPy's, as PyTorch's or as text."""
+    if isinstance(dtype, type | np.dtype):
+        return type_name(np.dtype(dtype))
+    return str(dtype).removeprefix("torch.")
+
+
 def contiguous(array: Array, dtype: DTypeLike, name: str) -> Array:
     """`array` as C-contiguous `dtype`, copied only if it must be. A device array never is."""
     if isinstance(array, np.ndarray):

@@ -48,8 +48,7 @@ def is_named(value: Any) -> bool:
         return False
     if isinstance(value, Mapping):
         return not hasattr(kind, "tocsr")  # SciPy's DOK format is a dict too.
-    is_frame = hasattr(kind, "columns") and hasattr(kind, "__len__")
-    return _is_keyed(value) or (is_frame and not isinstance(value, DeviceArray))
+    return _is_keyed(value) or (hasattr(kind, "columns") and hasattr(kind, "__len__"))
 
 
 def check_not_a_row(value: Any, names: Sequence[str]) -> None:

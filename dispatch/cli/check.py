@@ -27,10 +27,10 @@ def check(backend: str | None, ops: tuple[str, ...], as_json: bool, **options: A
     """Run the conformance kit on BACKEND, or on every usable one."""
     for op in ops:
         registry.find_op(op, current_settings().disable)
-    plan, skipped = ({backend.lower(): list(ops)}, {}) if backend else _usable(ops)
+    checked, skipped = ({backend.lower(): list(ops)}, {}) if backend else _usable(ops)
     reports: list[OpReport] = []
     with console(stderr=True).status("") as status:
-        for name, chosen in plan.items():
+        for name, chosen in checked.items():
 
             def show(op: str, case: str, name: str = name) -> None:
                 if sys.stderr.isatty():
@@ -46,14 +46,14 @@ def check(backend: str | None, ops: tuple[str, ...], as_json: bool, **options: A
 
 
 def _usable(ops: tuple[str, ...]) -> tuple[dict[str, list[str]], dict[str, str]]:
-    plan, skipped = {}, {}
+    checked, skipped = {}, {}
     for backend in diagnostics.info()["backends"]:
         chosen = [op for op in backend["ops"] if op in ops or not ops]
         if chosen:
-            plan[backend["name"]] = chosen
+            checked[backend["name"]] = chosen
         else:
             skipped[backend["name"]] = backend["reason"] or "it has none of these ops"
-    return plan, skipped
+    return checked, skipped
 
 
 def _as_data(report: OpReport) -> dict[str, Any]:

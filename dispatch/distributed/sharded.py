@@ -70,9 +70,9 @@ class ShardedTableGroup(Fixed):
             self.local = self._local_part(group, is_mapped(mmap), device)
         ids = [group.id_limit(table) for table in used]
         features = group.feature_table_map, group.feature_names
-        plans = self.comm.allgather((group.format.facts["tables"], features, ids, self.shards))
-        for rank, plan in enumerate(plans):
-            if plan != plans[0]:
+        views = self.comm.allgather((group.format.facts["tables"], features, ids, self.shards))
+        for rank, view in enumerate(views):
+            if view != views[0]:
                 raise ValueError(f"rank {rank} was given other tables or limits than rank 0")
 
     @property

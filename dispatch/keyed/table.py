@@ -16,8 +16,8 @@ from ..optim.settings import CHECKS, as_rate
 from ..runtime.fronts import NeedsFront
 from ..runtime.interrupts import uninterrupted
 from ..runtime.patches import reading, writing
-from ..tables.encoding import as_real_array, encoded
 from ..tables.files import described_table, table_entries
+from ..tables.patching import encoded_values
 from ..tables.saved import Saved, opened, save
 from ..tables.storage import MapMode, is_mapped, own_copy
 from ..tables.table import Table, wrap
@@ -87,14 +87,8 @@ class KeyedTable(ArrayHolder):
     def set_rows(self, ids: Any, values: Any, *, method: str | None = None) -> None:
         """Add or replace the rows of `ids`, whatever `min_count` is. Otherwise as in `Table`."""
         check_ndim(keys := as_keys(ids, "ids"), "ids", 1)
-        source, shape = as_real_array(values, "values", HOST), (len(keys), self.dim)
-        if not len(keys) and not source.size:
+        if not (parts := encoded_values(values, self.storage.format, len(keys), "ids", method)):
             return
-        if source.shape != shape:
-            raise ValueError(
-                f"values must have shape {shape}, a row for each of ids, not {source.shape}"
-            )
-        parts = encoded(source, self.storage.format.row, "values", method)
         with writing([self.directory.lock]):
             uninterrupted(self._set)(keys, parts)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays.convert import FLOAT32, FLOAT_NAMES, as_choice, check_ndim, type_name
+from ..arrays.convert import FLOAT32, FLOAT_NAMES, as_choice, check_ndim, spelled_type, type_name
 from ..arrays.holders import HOST, Array, device_of
 from ..arrays.reading import as_array, bfloat16
 from ..arrays.transfers import download
@@ -26,7 +26,7 @@ from .panels import (
     write_columns,
 )
 from .saved import Saved, opened, save
-from .storage import allocate, own_copy, row_chunks
+from .storage import allocate, is_mapped, own_copy, row_chunks
 from .tensor_files import Stream, stream_of, type_code
 
 TOP_BIT = 0x80
@@ -60,7 +60,7 @@ class PackedMatrix(Weights):
         with opened(path, "packed matrix") as saved:
             saved.check_kind("packed matrix")
             packed = described_packed(saved)
-        return packed if mmap else packed.map_arrays(own_copy)
+        return packed if is_mapped(mmap) else packed.map_arrays(own_copy)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
@@ -157,8 +157,7 @@ def pack(b: ArrayLike | PackedMatrix, dtype: Any = None) -> PackedMatrix:
     to "bfloat16" or to "int8" with a scale for each column.
     """
     if dtype is not None:
-        named = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
-        dtype = as_choice(named.removeprefix("torch."), "dtype", PACKED_TYPES)
+        dtype = as_choice(spelled_type(dtype), "dtype", PACKED_TYPES)
     if isinstance(b, PackedMatrix):
         if dtype is None or dtype == b.type_name.split()[-1]:
             return b

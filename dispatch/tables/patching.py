@@ -33,14 +33,8 @@ def patch(table: Weights, form: TableFormat, rows: Any, values: Any, method: Any
     for file in targets_of(arrays):
         file.check_in_place()
     targets = _targets(download(as_indices(rows, "rows", form.device)), len(arrays[0]))
-    source, shape = as_real_array(values, "values", form.device), (len(targets), form.dim)
-    if not len(targets) and not source.size:
+    if not (parts := encoded_values(values, form, len(targets), "rows", method)):
         return
-    if source.shape != shape:
-        raise ValueError(
-            f"values must have shape {shape}, a row for each of rows, not {source.shape}"
-        )
-    parts = encoded(source, form.row, "values", method)
     if form.device == HOST:
         kept = slice(None) if targets.min() >= 0 else targets >= 0
         targets, parts = targets[kept], tuple(part[kept] for part in parts)
@@ -48,6 +42,20 @@ def patch(table: Weights, form: TableFormat, rows: Any, values: Any, method: Any
         targets, parts = to_device((targets, parts), form.device)
     mark_written(table)
     _write(arrays, targets, parts)
+
+
+def encoded_values(
+    values: Any, form: TableFormat, count: int, of: str, method: Any
+) -> tuple[Array, ...]:
+    """A table's arrays for `count` rows, or none if there is nothing to write."""
+    source, shape = as_real_array(values, "values", form.device), (count, form.dim)
+    if not count and not source.size:
+        return ()
+    if source.shape != shape:
+        raise ValueError(
+            f"values must have shape {shape}, a row for each of {of}, not {source.shape}"
+        )
+    return encoded(source, form.row, "values", method)
 
 
 def _targets(rows: NDArray[Any], limit: int) -> NDArray[np.int64]:

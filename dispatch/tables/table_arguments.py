@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.convert import as_choice, as_int, check_ndim, type_name
+from ..arrays.convert import as_choice, as_int, check_ndim, spelled_type, type_name
 from ..arrays.holders import Array, device_of
 from ..arrays.reading import as_array
 from ..arrays.tensors import packed_bytes
@@ -30,10 +30,7 @@ def as_real_matrix(value: Any, name: str, device: str | None = None) -> Array:
 
 
 def as_table_type(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
-    if isinstance(dtype, type | np.dtype):
-        name = np.dtype(dtype).name
-    return as_choice(name, "dtype", TABLE_TYPES)
+    return as_choice(spelled_type(dtype), "dtype", TABLE_TYPES)
 
 
 def as_packed_rows(

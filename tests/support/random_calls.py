@@ -1,97 +1,18 @@
-"""Valid calls of every op, drawn by Hypothesis, and ways to spoil them."""
+"""Valid calls of every op, drawn by Hypothesis."""
 
 import functools
 
-import ml_dtypes
 import numpy as np
-from hypothesis import strategies as st
 
 import dispatch
 from dispatch import optim
 from dispatch.runtime.spec import Arguments
-from dispatch.workloads.samples import STORAGES, random_table
+from dispatch.workloads.samples import STORAGES
 
-from . import bag_forms
+from .draws import closed
 
-FLOATS = ("float32", "float16", ml_dtypes.bfloat16)
-INTEGERS = ("int64", "int32", "uint8", "int16", "uint32", "uint64")
 BOUNDS = ("raise", "skip", "warn", "wrap")
 OUT_TYPES = (None, None, "float16", "bfloat16")
-ITEMS = ("float32", "uint8", "float16", "int64", "complex128", "bool", "S3", "datetime64[s]")
-WRONG_VALUES = (None, "x", -1, 0, 3, 1.5, True, 2**70, float("nan"), [], [[1], [2, 3]], {}, 1j)
-
-
-class Draws:
-    """Hypothesis picks shapes and options, and a generator that it seeds fills the arrays.
-
-    With `one_variant`, what a device compiles into its programs does not vary.
-    """
-
-    def __init__(self, draw, one_variant):
-        self.draw, self.one_variant = draw, one_variant
-        self.rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-
-    def pick(self, *choices):
-        return choices[self.size(len(choices) - 1)]
-
-    def variant(self, *choices):
-        return choices[0] if self.one_variant else self.pick(*choices)
-
-    def size(self, most, least=0):
-        return self.draw(st.integers(least, most))
-
-    def width(self):
-        return 19 if self.one_variant else self.size(self.pick(140, 20, 400))
-
-    def shape(self):
-        return tuple(self.size(self.pick(5, 40)) for _ in range(self.pick(2, 1, 3, 0)))
-
-    def integers(self, low, high, shape):
-        dtype = self.variant(*INTEGERS)
-        return self.typed(self.rng.integers(low, high, shape), dtype)
-
-    def typed(self, values, dtype=None):
-        values = np.asarray(values, np.int64)
-        narrowed = values.astype(dtype or self.variant(*INTEGERS))
-        return narrowed if (narrowed == values).all() else values
-
-    def reals(self, shape, dtypes=(*FLOATS, "float64")):
-        """Half of them are quarters, which makes ties."""
-        values = self.rng.standard_normal(shape) * self.pick(1, 40, 1e-3)
-        values = np.where(self.rng.random(shape) < 0.5, values, np.round(4 * values) / 4)
-        return values.astype(self.variant(*dtypes))
-
-    def items(self, *shape):
-        return self.rng.integers(1, 99, shape).astype(self.variant(*ITEMS))
-
-    def lengths(self, *shape):
-        return self.rng.integers(0, self.pick(4, 1, 40), shape)
-
-    def table(self, storages=STORAGES):
-        return random_table(self.rng, self.size(30, 1), self.width(), *self.variant(*storages))
-
-    def weights(self, count):
-        return self.rng.integers(1, 5, count).astype(self.pick("float32", "float64"))
-
-    def hashed(self, count):
-        limits = np.iinfo(self.pick(*INTEGERS))
-        return self.rng.integers(limits.min, limits.max, count, limits.dtype, endpoint=True)
-
-    def column(self, values, lengths):
-        form = self.pick(*bag_forms.installed(bag_forms.COLUMNS))
-        return bag_forms.column(form, values, closed(lengths))
-
-    def frame(self, names, values, lengths):
-        """Its columns are shuffled, and `values` has those of all the names in turn."""
-        parts = np.split(values, np.cumsum(lengths.sum(axis=1))[:-1])
-        features = {
-            names[t]: (parts[t], closed(lengths[t])) for t in self.rng.permutation(len(names))
-        }
-        return bag_forms.frame(self.pick(*bag_forms.installed(bag_forms.FRAMES)), features)
-
-
-def closed(lengths):
-    return np.cumsum(np.r_[0, np.ravel(lengths)])
 
 
 def bag_arguments(d, modes):
@@ -379,43 +300,3 @@ def assign_ids(d):
     slots, known, salt = _slots(d)
     count = d.size(90)
     return Arguments(slots, d.rng.choice(known, count), d.integers(0, 3, count), salt)
-
-
-def spoiled(d, arguments):
-    """The call with one argument changed. It may still be valid."""
-    values = {**dict(enumerate(arguments.args)), **arguments.kwargs}
-    arrays = [name for name, value in values.items() if isinstance(value, np.ndarray)]
-    name = d.pick(*arrays, *arrays, *values)
-    changes = (_one_entry_wrong, _one_entry_wrong, _reshaped, _retyped) if name in arrays else ()
-    values[name] = d.pick(*changes, lambda d, _: d.pick(*WRONG_VALUES))(d, values[name])
-    if name in arrays and str(name).endswith("_weights") and _has_biases(values[0]):
-        values[name] = _without_infinities(values[name])
-    return Arguments(*[values.pop(position) for position in range(len(arguments.args))], **values)
-
-
-def _has_biases(tables):
-    tables = tables if isinstance(tables, list) else getattr(tables, "tables", [tables])
-    return any(isinstance(t, dispatch.Table) and t.format.row.params for t in tables)
-
-
-def _without_infinities(weights):
-    """An infinite weight makes both terms of a quantized value infinite, so they may cancel."""
-    is_float = isinstance(weights, np.ndarray) and weights.dtype.kind == "f"
-    return np.where(np.isinf(weights), np.nan, weights) if is_float else weights
-
-
-def _one_entry_wrong(d, array):
-    array = array.copy()
-    if array.size and array.dtype.kind in "iuf":
-        wrong = (np.nan, np.inf, 0) if array.dtype.kind == "f" else (-1, 0, 31, 1000, -(2**31))
-        array.flat[d.size(array.size - 1)] = np.array(d.pick(*wrong)).astype(array.dtype)
-    return array
-
-
-def _reshaped(d, array):
-    rows = np.atleast_1d(array)
-    return d.pick(rows[:-1], rows[1:], rows[::-1], rows[..., :-1], array[None], array.ravel())
-
-
-def _retyped(d, array):
-    return np.zeros(array.shape, d.pick("float32", "int32", "bool", "complex64", "U1", object))

@@ -13,6 +13,8 @@ from dispatch.runtime.spec import Case
 from dispatch.testing import arrangements
 from dispatch.testing.case_run import CaseRun
 from support import random_calls
+from support.draws import Draws
+from support.spoiling import spoiled
 
 ARRANGEMENTS = (
     arrangements.before_a_guard_page,
@@ -43,11 +45,11 @@ def outcome_on_reference(op, arguments):
 
 
 def try_random_call(backend, op, data, is_device=False):
-    draws = random_calls.Draws(data.draw, one_variant=is_device)
+    draws = Draws(data.draw, one_variant=is_device)
     arguments = getattr(random_calls, op)(draws)
     is_spoiled = draws.pick(False, True)
     if is_spoiled:
-        arguments = random_calls.spoiled(draws, arguments)
+        arguments = spoiled(draws, arguments)
     note(f"{arguments.args}, {arguments.kwargs}")
     case = outcome_on_reference(op, arguments)
     assert is_spoiled or case.raises is None, case.match

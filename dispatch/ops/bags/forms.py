@@ -22,7 +22,7 @@ NO_PADDING = -1
 BAG_OPTIONS = {
     "weighted": FLAG,
     "bounds": Option("raise"),
-    "unsigned": Option(False),  # The ids are uint64, as only those that wrap can be.
+    "unsigned": FLAG,  # The ids are uint64, as only those that wrap can be.
 }
 
 

@@ -12,7 +12,7 @@ from ...arrays.convert import INT32, as_int, contiguous
 from ...arrays.holders import Array
 from ...arrays.reading import as_array
 from ...runtime.operands import LeftMatrix, RightMatrix
-from ...runtime.options import Option
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared
@@ -213,8 +213,8 @@ SPEC = OpSpec(
         **MATRIX_OPTIONS,
         "a_dtype": Option("uint8"),
         "b_dtype": Option("int8"),
-        "row_zero_points": Option(False),
-        "column_zero_points": Option(False),
+        "row_zero_points": FLAG,
+        "column_zero_points": FLAG,
     },
     guard=guard,
     describe=describe,

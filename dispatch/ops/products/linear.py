@@ -14,7 +14,7 @@ from ...arrays.convert import FLOAT32, as_choice, as_floats
 from ...arrays.holders import Array, device_of
 from ...arrays.reading import bfloat16
 from ...runtime.operands import Role, Values
-from ...runtime.options import Option
+from ...runtime.options import FLAG, Option
 from ...runtime.recipes import LEADING_AXES, NO_AXES, Recipe
 from ...runtime.signature import Signature
 from ...runtime.spec import Expected, Operands, OpSpec, Prepared, Work
@@ -216,7 +216,7 @@ SPEC = OpSpec(
     options={
         **TABLE_OPTIONS,
         "rows": Option(None, values=_row_options),
-        "bias": Option(False),
+        "bias": FLAG,
         "activation": Option(None),
     },
     guard=guard,

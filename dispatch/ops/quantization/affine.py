@@ -17,6 +17,7 @@ from ...arrays.convert import (
     as_floats,
     as_int,
     contiguous,
+    spelled_type,
     type_name,
 )
 from ...arrays.holders import Array
@@ -59,8 +60,7 @@ def as_codes(value: Any, zero_points: Any) -> Array:
 def as_code_type(dtype: Any) -> str:
     if type(dtype) is str and dtype in RANGES:
         return dtype
-    name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
-    return as_choice(name.removeprefix("torch.").removeprefix("q"), "dtype", RANGES)
+    return as_choice(spelled_type(dtype).removeprefix("q"), "dtype", RANGES)
 
 
 def as_range(code_type: str, qmin: Any, qmax: Any) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from ...arrays.holders import Array
 from ...arrays.jagged import Jagged
 from ...runtime.errors import InvalidInput
 from ...runtime.operands import Role, Values
-from ...runtime.options import Option
+from ...runtime.options import FLAG, Option
 from ...runtime.patches import reading, takes_turns
 from ...runtime.recipes import FIRST_AXIS, LEADING_AXES, NO_AXES, Recipe
 from ...runtime.signature import Signature
@@ -150,7 +150,7 @@ SPEC = OpSpec(
     name="top_k",
     prepare=prepare,
     operands=SearchOperands,
-    options={**TABLE_OPTIONS, "metric": Option("dot"), **dict.fromkeys(FILTERS, Option(False))},
+    options={**TABLE_OPTIONS, "metric": Option("dot"), **dict.fromkeys(FILTERS, FLAG)},
     guard=guard,
     describe=keyed_by("top_k", ["metric", *FILTERS], ["rows", "queries", "k"]),
     results=results,

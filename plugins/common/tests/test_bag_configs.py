@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def configs(cpu_backend):
-    return importlib.import_module(f"dispatch_{cpu_backend}.kernels._bag_configs")
+    return importlib.import_module(f"dispatch_{cpu_backend}.kernels.bag_configs")
 
 
 @pytest.mark.parametrize(

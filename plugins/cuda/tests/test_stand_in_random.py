@@ -12,9 +12,11 @@ import dispatch
 from dispatch.testing import arrangements
 from dispatch.testing.kit import ops_of
 from support import random_calls
+from support.draws import Draws
 from support.examples import examples
 from support.pretend_pytorch import Torch
 from support.random_trials import try_random_call
+from support.spoiling import spoiled
 
 OPS = ops_of("cuda_stand_in")
 
@@ -62,10 +64,10 @@ def test_a_deferred_call_ends_as_an_immediate_one(cuda, streams, any_timing, op)
     @examples(10)
     @given(data=st.data())
     def agrees(data):
-        draws = random_calls.Draws(data.draw, one_variant=True)
+        draws = Draws(data.draw, one_variant=True)
         arguments = getattr(random_calls, op)(draws)
         if draws.pick(False, True):
-            arguments = random_calls.spoiled(draws, arguments)
+            arguments = spoiled(draws, arguments)
         with warnings.catch_warnings(action="ignore"):
             ends = [outcome(cuda, streams, op, arguments, c) for c in ("immediate", "deferred")]
         assert ends[0] == ends[1]

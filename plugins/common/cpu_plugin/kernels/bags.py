@@ -6,8 +6,8 @@ from dispatch.plugin import Config, Kernel, Signature, options_for, row_bytes
 
 from ..manifest import BACKEND, LANES, microseconds_for
 from ..native import BOUNDS, ROW_OPTIONS, native_kernel
-from ._bag_configs import bag_configs, bind_bags
-from ._memory_configs import SHARED_CACHE_BYTES
+from .bag_configs import bag_configs, bind_bags
+from .memory_configs import SHARED_CACHE_BYTES
 
 LOOK_UP_OPTIONS = (
     *ROW_OPTIONS,

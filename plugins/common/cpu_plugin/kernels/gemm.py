@@ -7,7 +7,7 @@ from dispatch.plugin import Config, Kernel, Launch, Runner, Signature
 
 from ..manifest import BACKEND, DOT_PRODUCT, LANES, RATES
 from ..native import GUARD, bind, spread
-from ._gemm_configs import completed, configs
+from .gemm_configs import completed, configs
 
 # Within a size class the two sides' times vary by this much, and a tie should go to NumPy's BLAS.
 MARGIN = 1.25

@@ -6,7 +6,7 @@ from typing import Any
 from dispatch.plugin import Kernel, Signature, feature_modes
 
 from ..native import native_kernel
-from ._bag_configs import bag_configs, bind_bags
+from .bag_configs import bag_configs, bind_bags
 from .bags import LOOK_UP_OPTIONS, lookup_microseconds
 
 

@@ -16,7 +16,7 @@ from ..manifest import (
     RATES,
 )
 from ..native import ROW_OPTIONS, bind, native_kernel
-from ._gemm_configs import ENOUGH_ROWS, STREAMED_COLUMNS
+from .gemm_configs import ENOUGH_ROWS, STREAMED_COLUMNS
 
 ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh")
 OPTIONS = (

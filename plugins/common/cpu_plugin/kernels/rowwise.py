@@ -10,7 +10,7 @@ from dispatch.plugin import Kernel, Launch, Runner, Signature, options_for, row_
 
 from ..manifest import BACKEND, microseconds_for
 from ..native import ROW_OPTIONS, bind, native_kernel
-from ._memory_configs import with_cache_level
+from .memory_configs import with_cache_level
 
 NATIVE_INPUTS = ("float32", "float16", "bfloat16")
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

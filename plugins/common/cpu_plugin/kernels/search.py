@@ -27,8 +27,8 @@ from ..manifest import (
     microseconds_for,
 )
 from ..native import ROW_OPTIONS, bind, native_kernel
-from ._gemm_configs import ENOUGH_ROWS
-from ._memory_configs import with_cache_level
+from .gemm_configs import ENOUGH_ROWS
+from .memory_configs import with_cache_level
 
 OPTIONS = ("metric=cosine", "metric=l2", "masked", "excluding", "shortlisted", *ROW_OPTIONS)
 PREFETCH_BYTES = (8192, 2048, 32768)

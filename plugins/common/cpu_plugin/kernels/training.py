@@ -7,9 +7,9 @@ from dispatch.plugin import Config, Kernel, Launch, Runner, Signature, options_f
 
 from ..manifest import microseconds_for
 from ..native import BOUNDS, ROW_OPTIONS, bind, native_kernel
-from ._memory_configs import with_cache_level
 from .bags import lookup_microseconds
 from .groups import mode_settings, pooling_microseconds
+from .memory_configs import with_cache_level
 
 GRADIENT_OPTIONS = (*ROW_OPTIONS, *BOUNDS, "mode=mean", "padded")
 UPDATE_OPTIONS = (

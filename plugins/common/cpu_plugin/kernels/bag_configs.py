@@ -18,7 +18,7 @@ from dispatch.plugin import (
 
 from ..manifest import LANES, SUMS_SUBNORMALS
 from ..native import bind
-from ._memory_configs import SHARED_CACHE_BYTES, with_cache_level
+from .memory_configs import SHARED_CACHE_BYTES, with_cache_level
 
 PREFETCH_DISTANCES = (0, 4, 8, 16, 32, 64, 128)
 FIRST_CACHE_BYTES = 1 << 15
