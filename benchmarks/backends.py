@@ -5,12 +5,17 @@ import importlib.metadata
 import numpy as np
 
 import dispatch
+from dispatch.runtime.selection import Choice
+
+
+def usual_choice() -> Choice:
+    """Who pools a batch of bags when no backend is named."""
+    table, indices = np.ones((2000, 64), np.float32), np.zeros((2048, 40), np.int64)
+    return dispatch.explain("embedding_bag", table, indices)
 
 
 def chosen_backend() -> str:
-    """The backend that pools a batch of bags when none is named."""
-    table, indices = np.ones((2000, 64), np.float32), np.zeros((2048, 40), np.int64)
-    return dispatch.explain("embedding_bag", table, indices).backend
+    return usual_choice().backend
 
 
 def cpu_plugins() -> dict[str, importlib.metadata.Distribution]:

@@ -57,10 +57,9 @@ def index_batches(
     if not zipf:
         return list(rng.integers(0, rows, (batches, count)))
     popularity = np.arange(1, rows + 1) ** -1.05
+    uses = rng.multinomial(batches * count, popularity / popularity.sum())
     # Popular rows lie all over a real table.
-    return list(
-        rng.choice(rng.permutation(rows), (batches, count), p=popularity / popularity.sum())
-    )
+    return list(rng.permutation(rng.permutation(rows).repeat(uses)).reshape(batches, count))
 
 
 def repeated(block: NDArray[Any], rows: int) -> NDArray[Any]:

@@ -11,10 +11,17 @@ import numpy as np
 import threadpoolctl
 
 import dispatch
-from dispatch.tuning.timing import Calls, race, rest
+from dispatch.tuning.timing import Calls, Timing, race, rest
+
+from .backends import chosen_backend
 
 OURS = "dispatch"
-ROUNDS = 15
+ROUNDS, TURN_SECONDS = 15, 0.01
+# For calls of a tenth of a second or more, each of which evens out noise as many turns would.
+FEW_ROUNDS = 7
+
+# By contestant, with ours under `OURS`.
+Timings = Mapping[str, Timing]
 
 
 class Contest(NamedTuple):
@@ -22,35 +29,40 @@ class Contest(NamedTuple):
 
     `limits` are loops that do only what the hardware must, such as touching the same cache
     lines, and the fastest counts. `agree` takes our result and a peer's, and raises if they
-    differ. `detail` follows the row's name, where that does not say what was raced.
+    differ. It is None where they do different work. `detail` follows the row's name, where that
+    does not say what was raced.
     """
 
     ours: Calls
     peers: Mapping[str, Calls]
-    agree: Callable[[Any, Any], None]
+    agree: Callable[[Any, Any], None] | None
     limits: Sequence[Calls] = ()
     detail: str = ""
+    rounds: int = ROUNDS
 
 
 class Row(NamedTuple):
-    """`make` takes the thread count. With several threads, a target above 1 becomes 1.
+    """`make` takes the thread count. It gives a contest, or the timings of other processes.
 
-    With a `limit_target`, reaching that share of the limit also meets the target.
+    A target above 1 is for one thread with AVX-512, and elsewhere becomes 1. With a
+    `limit_target`, reaching that share of the limit also meets the target.
     """
 
     name: str
     target: float
-    make: Callable[[int], Contest]
+    make: Callable[[int], Contest | Timings]
     limit_target: float | None = None
+    one_thread: bool = False
 
 
 class Cost(NamedTuple):
-    """A measured figure that must not pass its budget."""
+    """A measured figure that must not pass its budget. What may change by run goes in `detail`."""
 
     name: str
     value: float
     budget: float
     unit: str
+    detail: str = ""
 
 
 class Outcome(NamedTuple):
@@ -66,6 +78,7 @@ class Outcome(NamedTuple):
     target: float
     of_limit: float | None
     limit_target: float | None
+    detail: str
 
     @property
     def holds(self) -> bool:
@@ -89,35 +102,56 @@ def identical(ours: Any, theirs: Any) -> None:
     np.testing.assert_array_equal(dispatch.to_host(ours), np.asarray(theirs))
 
 
+def ceiling(name: str, times: float, make: Callable[[int], Contest]) -> Row:
+    """Ours may take so many times as long as the peer, which is an easier call of our own."""
+    return Row(name, 1 / times, make)
+
+
 def run_row(row: Row, threads: int) -> Outcome:
-    contest = row.make(threads)
-    with on_threads(threads):
-        ours = contest.ours[0]()
-        for calls in contest.peers.values():
-            contest.agree(ours, calls[0]())
-        timings = race({OURS: contest.ours, **contest.peers}, rounds=ROUNDS, rests=threads > 1)
-        of_limit = _share_of_limit(contest) if contest.limits else None
-    peer = min(contest.peers, key=lambda name: timings[name].median)
-    seconds = timings[OURS].median
+    made = row.make(threads)
+    contest = made if isinstance(made, Contest) else None
+    timings = _race(made, threads) if isinstance(made, Contest) else made
+    of_limit = _share_of_limit(contest, threads) if contest and contest.limits else None
+    peer = min(timings.keys() - {OURS}, key=lambda name: timings[name].median)
+    ours, theirs = timings[OURS], timings[peer]
+    has_full_target = threads == 1 and chosen_backend() == "avx512"
     return Outcome(
-        name=f"{row.name}: {contest.detail}" if contest.detail else row.name,
+        name=row.name,
         threads=threads,
-        seconds=seconds,
+        seconds=ours.median,
         peer=peer,
-        peer_seconds=timings[peer].median,
-        ratio=timings[peer].median / seconds,
-        spread=max(timings[OURS].spread, timings[peer].spread),
-        target=row.target if threads == 1 else min(row.target, 1.0),
+        peer_seconds=theirs.median,
+        ratio=theirs.median / ours.median,
+        spread=max(ours.spread, theirs.spread),
+        target=row.target if has_full_target else min(row.target, 1.0),
         of_limit=of_limit,
         limit_target=row.limit_target if of_limit else None,
+        detail=contest.detail if contest else "",
     )
 
 
-def _share_of_limit(contest: Contest) -> float:
+def _race(contest: Contest, threads: int) -> Timings:
+    with on_threads(threads):
+        if contest.agree:
+            ours = contest.ours[0]()
+            for calls in contest.peers.values():
+                contest.agree(ours, calls[0]())
+        return race(
+            {OURS: contest.ours, **contest.peers},
+            rounds=contest.rounds,
+            turn_seconds=TURN_SECONDS,
+            rests=threads > 1,
+        )
+
+
+def _share_of_limit(contest: Contest, threads: int) -> float:
     """In a race of its own: the limits read our table, and would keep it warmer than a peer's."""
-    rest()
-    ours, *limits = race(dict(enumerate([contest.ours, *contest.limits])), rounds=ROUNDS).values()
-    return min(limit.median for limit in limits) / ours.median
+    with on_threads(threads):
+        rest()
+        heat = race(dict(enumerate(contest.limits)), rounds=3, turn_seconds=0.002)
+        fastest = contest.limits[min(heat, key=lambda number: heat[number].median)]
+        ours, limit = race({OURS: contest.ours, "limit": fastest}).values()
+    return limit.median / ours.median
 
 
 @contextlib.contextmanager

@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 
 import dispatch
-from dispatch.tuning.timing import race
 
-from ..harness import Cost
+from ..harness import Contest, Row, ceiling
 
 CALLS, LARGEST_BATCH, BAG, DIM = 512, 64, 4, 16
 FORMS = ("offsets", "lengths", "2-D ids")
 
 
-def costs() -> Iterator[Cost]:
+def rows() -> Iterator[Row]:
     for tables in (1, 52):
         for form in FORMS:
-            name = f"{tables} table{'s' * (tables > 1)}, {form}: batches of 1 to 64 over fixed ones"
-            yield Cost(name, _varying_over_fixed(tables, form), 1.3, "x")
+            name = f"{tables} table{'s' * (tables > 1)}, {form}, batches of 1 to 64"
+            yield ceiling(name, 1.3, functools.partial(_against_fixed, tables, form))
 
 
-def _varying_over_fixed(count: int, form: str) -> float:
+def _against_fixed(count: int, form: str, threads: int) -> Contest:
     """Both pool the same number of bags in all. Only the varying calls' tables differ in height."""
     rng = np.random.default_rng(0)
     sizes = rng.permutation(np.resize(np.arange(1, LARGEST_BATCH + 1), CALLS))
@@ -36,13 +35,10 @@ def _varying_over_fixed(count: int, form: str) -> float:
             for call in calls:
                 call()
 
-        serve()
         return serve
 
-    with dispatch.using(threads=1):
-        varying = serving(sizes, rng.integers(100, 300, count))
-        timings = race({"varying": [varying], "fixed": [serving(np.sort(middle), [200] * count)]})
-    return timings["varying"].median / timings["fixed"].median
+    varying = serving(sizes, rng.integers(100, 300, count))
+    return Contest([varying], {"a fixed batch": [serving(np.sort(middle), [200] * count)]}, None)
 
 
 def _call(rng: np.random.Generator, table: Any, batch: int, form: str) -> Callable[[], Any]:

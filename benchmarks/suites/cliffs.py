@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import dispatch
 from dispatch.plugin import row_bytes, row_format
+from dispatch.runtime.selection import Choice
 from dispatch.tuning.timing import race
 
-from ..backends import chosen_backend, cpu_plugins
+from ..backends import cpu_plugins, usual_choice
 from ..data import SWEPT_BYTES
 from ..harness import OURS, Contest, Row, close, on_threads
 from .embedding_bag import SMALL, Shape, contest
@@ -47,9 +48,10 @@ def rows() -> Iterator[Row]:
             Shape(SWEPT_BYTES // row_bytes(dtype, dim), dim, dtype, LOOKUPS // 40)
             for dim in MEMORY_WIDTHS
         ]
-        target = 1.4 if (dtype, chosen_backend()) == ("int4", "avx512") else 1.0
+        target = 1.4 if dtype == "int4" else 1.0
         yield _row(f"{name} PyTorch", target, contest, _for_torch(shapes))
-        yield _row(f"{name} our other backends", WRONG_CHOICE, _against_backends, shapes)
+        if len(_usable_plugins()) > 1:
+            yield _row(f"{name} our other backends", WRONG_CHOICE, _against_backends, shapes)
 
 
 def _for_torch(shapes: list[Shape]) -> list[Shape]:
@@ -62,15 +64,18 @@ def _against_backends(shape: Shape, threads: int, swept: bool) -> Contest:
     calls = [functools.partial(call) for call in contest(shape, threads, swept).ours]
     with on_threads(threads):
         choice = dispatch.explain(*calls[0].args)
-    usable = {candidate.backend for candidate in choice.candidates if candidate.usable}
-    others = (usable & _cpu_backends()) - {choice.backend} or {"numpy"}
+    others = (_usable(choice) & _usable_plugins()) - {choice.backend} or {"numpy"}
     peers = {name: [functools.partial(call, backend=name) for call in calls] for name in others}
     return Contest(calls, peers, close(1e-5), detail=f"on {choice.backend}")
 
 
 @functools.cache
-def _cpu_backends() -> set[str]:
-    return set(cpu_plugins())
+def _usable_plugins() -> set[str]:
+    return _usable(usual_choice()) & cpu_plugins().keys()
+
+
+def _usable(choice: Choice) -> set[str]:
+    return {candidate.backend for candidate in choice.candidates if candidate.usable}
 
 
 def _row(name: str, target: float, rivals: Rivals, shapes: list[Shape]) -> Row:
@@ -91,6 +96,7 @@ def _worst(rivals: Rivals, shapes: tuple[Shape, ...]) -> Shape:
 
 def _ratio(rivals: Rivals, shape: Shape, rounds: int) -> float:
     ours, peers, agree, *_ = rivals(shape, 1, shape.rows > SMALL)
+    assert agree is not None
     with on_threads(1):
         for calls in peers.values():
             agree(ours[0](), calls[0]())

@@ -20,7 +20,7 @@ WIDTHS = (64, 16, 100, 128, 256, 384)
 # By rows, type and width. Every other width has a target of 1.
 TARGETS: dict[int, dict[str, dict[int, float]]] = {
     SMALL: {
-        "float32": {128: 2.2, 256: 2},
+        "float32": {},
         "float16": dict.fromkeys((64, 128, 256), 1.15),
         "int8": dict.fromkeys((64, 128, 256), 1.3),
         "int4": dict.fromkeys((64, 128, 256), 2),

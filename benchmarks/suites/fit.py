@@ -1,6 +1,6 @@
 """Quantizing by fit: its time beside min-max, and its accuracy on a real table.
 
-That is the word table of all-MiniLM-L6-v2, as unit rows. A ratio of 0.1 is ten times the time.
+That is the word table of all-MiniLM-L6-v2, as unit rows.
 """
 
 import functools
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dispatch import Table, ops
 
-from ..harness import Contest, Cost, Row
+from ..harness import Contest, Cost, Row, ceiling
 
 MODEL, TENSOR = "sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"
 QUERIES, NEIGHBOURS = 3000, 10
@@ -28,7 +28,7 @@ def _words() -> NDArray[np.float32]:
 
 def rows() -> Iterator[Row]:
     for dim, bits in ((384, 4), (384, 2), (64, 4), (16, 4)):
-        yield Row(f"rows of {dim} to {bits} bits", 0.1, functools.partial(_contest, dim, bits))
+        yield ceiling(f"rows of {dim} to {bits} bits", 10, functools.partial(_contest, dim, bits))
 
 
 def _contest(dim: int, bits: int, threads: int) -> Contest:

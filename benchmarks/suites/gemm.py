@@ -60,7 +60,7 @@ def rows() -> Iterator[Row]:
 def costs() -> Iterator[Cost]:
     excess, shapes = max((excess_over_numpy(*shapes), shapes) for shapes in UNPACKED)
     worst = f"{shapes[0]} @ {shapes[1]}{', transposed' * shapes[2]}"
-    yield Cost(f"time beyond 1.05 x `a @ b`, worst of {len(UNPACKED)}: {worst}", excess, 2, "µs")
+    yield Cost(f"time beyond 1.05 x `a @ b`, worst of {len(UNPACKED)}", excess, 2, "µs", worst)
 
 
 def packed(m: int, width: int, threads: int) -> Contest:

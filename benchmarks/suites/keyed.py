@@ -12,7 +12,7 @@ from dispatch import KeyedTable, ops, optim
 from dispatch.keyed.index import Index
 from dispatch.tuning.timing import race
 
-from ..harness import Contest, Cost, Row, identical, on_threads
+from ..harness import Contest, Cost, Row, ceiling, identical, on_threads
 
 MILLION, ASKED, BATCHES, DIM = 1_000_000, 80_000, 16, 16
 Ids = NDArray[np.int64]
@@ -28,6 +28,9 @@ def rows() -> Iterator[Row]:
         make = functools.partial(_finding, millions * MILLION)
         yield Row(f"finding 80,000 of {millions}M ids", 3, make)
     yield Row("inserting 1M ids", 2, _inserting)
+    for verb in ("finding", "inserting"):
+        for kind in list(KINDS)[1:]:
+            yield ceiling(f"{verb} {kind}", 1.3, functools.partial(_against_random, verb, kind))
 
 
 def _indexed(ids: Ids, rows: Ids | None = None) -> Index:
@@ -57,6 +60,16 @@ def _inserting(threads: int) -> Contest:
     )
 
 
+def _against_random(verb: str, kind: str, threads: int) -> Contest:
+    def calls(ids: Ids) -> list[Callable[[], Any]]:
+        if verb == "inserting":
+            return [functools.partial(_indexed, ids)]
+        return _on_batches(_indexed(ids).find, ids)
+
+    structured, random = (calls(KINDS[name](MILLION)) for name in (kind, "random"))
+    return Contest(structured, {"random ids": random}, None)
+
+
 def _churning(count: int) -> tuple[Callable[[], None], KeyedTable]:
     """A step on a full table, in which a tenth of the ids are new."""
     table, rule = KeyedTable(DIM, count, evict=True), optim.RowwiseAdagrad(0.1)
@@ -76,14 +89,6 @@ def _churning(count: int) -> tuple[Callable[[], None], KeyedTable]:
 
 def costs() -> Iterator[Cost]:
     with on_threads(1):
-        ids = {kind: make(MILLION) for kind, make in KINDS.items()}
-        finding = {kind: _on_batches(_indexed(own).find, own) for kind, own in ids.items()}
-        inserting = {kind: [functools.partial(_indexed, own)] for kind, own in ids.items()}
-        for verb, calls in (("finding", finding), ("inserting", inserting)):
-            timings = race(calls, rounds=9)
-            for kind in list(KINDS)[1:]:
-                ratio = timings[kind].median / timings["random"].median
-                yield Cost(f"{verb} {kind}, over random ids", ratio, 1.3, "times")
         (small, table), (large, larger) = _churning(MILLION), _churning(10 * MILLION)
         timings = race({"1M": [small], "10M": [large]}, rounds=15)
     ratio = timings["10M"].median / timings["1M"].median

@@ -1,6 +1,7 @@
 """Exported programs against ONNX Runtime and Inductor, and DLRMv2 against eager PyTorch."""
 
 import functools
+import io
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -66,21 +67,33 @@ def _program(name: str, dense: str) -> dispatch.Program:
     return dispatch.torch.export(model, arguments(8), dense=dense)
 
 
-@functools.lru_cache(maxsize=2)
-def _session(name: str, dense: str, threads: int) -> Any:
+@functools.lru_cache(maxsize=1)
+def _exported(name: str) -> bytes:
     model, arguments = _model(name)
-    example = arguments(8)
+    example, file = arguments(8), io.BytesIO()
     names = [f"input{number}" for number in range(len(example))]
     free = {name: {0: "batch"} for name in names}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, example, file, input_names=names, dynamic_axes=free, dynamo=False)
+    return file.getvalue()
+
+
+@functools.lru_cache(maxsize=1)
+def _onnx_model(name: str, dense: str) -> bytes:
+    if dense == "float32":
+        return _exported(name)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.onnx")).write_bytes(_exported(name))
+        # Without VNNI, full-range weights saturate its sums. The speed is the same.
+        quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], reduce_range=True)
+        return path.read_bytes()
+
+
+@functools.lru_cache(maxsize=2)
+def _session(name: str, dense: str, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        path = Path(folder, "model.onnx")
-        torch.onnx.export(model, example, path, input_names=names, dynamic_axes=free, dynamo=False)
-        if dense == "int8":
-            # Without VNNI, full-range weights saturate its sums. The speed is the same.
-            quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], reduce_range=True)
-        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(_onnx_model(name, dense), options, ["CPUExecutionProvider"])
 
 
 def _compiled(model: Any, example: Any, threads: int) -> Any:

@@ -2,7 +2,7 @@
 
 All three hold about as many bytes, and lose some true neighbours by it, so each row gives both
 sides' recall. The peers first learn from the vectors. Our counterpart is to centre and rotate them,
-and search by distance. The costs are the times of hard searches, as multiples of a plain one's.
+and search by distance. Hard searches race a plain one of our own.
 """
 
 import contextlib
@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 import dispatch
 from dispatch.ops import top_k
-from dispatch.tuning.timing import race
 
 from .. import real_vectors
-from ..harness import Contest, Cost, Row, close, on_threads
+from ..harness import FEW_ROUNDS, ROUNDS, Contest, Row, ceiling, close
 from ..real_vectors import DIM, QUERIES, ROWS, Floats, sentences
 
 K = 10
@@ -32,8 +31,15 @@ FAST_SCAN_TARGETS = {4: 1.2, 2: 1}
 # How far two sides' best scores may differ, since each quantizes in its own way.
 TOLERANCES = {4: 0.15, 2: 0.8}
 WRITER_SECONDS, ROWS_TO_A_WRITE = 0.02, 100
+# From the rows in the order of their scores.
+ORDERS: dict[str, Callable[[NDArray[np.intp]], NDArray[np.intp]]] = {
+    "best rows last": lambda rows: rows,
+    "best rows first": np.flip,
+    "all rows equal": np.zeros_like,
+}
 
 Search = Callable[[Floats], Any]
+Call = Callable[..., Any]
 
 
 def rows() -> Iterator[Row]:
@@ -43,6 +49,17 @@ def rows() -> Iterator[Row]:
                 name = f"int{bits}[{ROWS}, {DIM}] {form}, {_queries(count)}, against {peer}"
                 make = functools.partial(contest, bits, form, peer, count)
                 yield Row(name, target if peer == FAST_SCAN else 1, make)
+    for name, times, harder in (
+        ("k of 1,000", 3, _with_large_k),
+        ("without their best rows, up to 1,000", 1.2, _without_the_best),
+        ("beside a writer every 20 ms", 1.2, _beside_a_writer),
+    ):
+        make = functools.partial(_against_plain, harder)
+        yield ceiling(f"int4, {_queries(QUERIES)}, {name}", times, make)
+    for order in ORDERS:
+        for count in (1, 32):
+            make = functools.partial(_against_shuffled, order, count)
+            yield ceiling(f"int4, {_queries(count)}, {order}", 2, make)
 
 
 def contest(bits: int, form: str, peer: str, count: int, threads: int) -> Contest:
@@ -52,36 +69,52 @@ def contest(bits: int, form: str, peer: str, count: int, threads: int) -> Contes
         ours=[functools.partial(ours, batch) for batch in batches],
         peers={peer: [functools.partial(theirs, batch) for batch in batches]},
         agree=lambda one, other: close(TOLERANCES[bits])(one[0], other[0]),
-        detail=f"recall {_recall(bits, form, threads):.3f} and {_recall(bits, peer, threads):.3f}",
+        detail=f"recall {_recall(bits, form):.3f} and {_recall(bits, peer):.3f}",
+        rounds=FEW_ROUNDS if count == QUERIES else ROUNDS,
     )
 
 
-def costs() -> Iterator[Cost]:
-    table, (vectors, queries) = _table(4), sentences()
-    plain = functools.partial(top_k, table, queries, K)
+def _against_plain(harder: Callable[[Call], Call], threads: int) -> Contest:
+    plain = functools.partial(top_k, _table(4), sentences()[1], k=K)
+    return Contest([harder(plain)], {"a plain search": [plain]}, None, rounds=FEW_ROUNDS)
+
+
+def _with_large_k(search: Call) -> Call:
+    return functools.partial(search, k=1000)
+
+
+def _without_the_best(search: Call) -> Call:
+    """They are the hardest rows to leave out."""
     rng = np.random.default_rng(0)
-    with on_threads(1):
-        nearest = top_k(table, queries, 1000)[1]
-        # The hardest rows to leave out are the best ones.
-        seen = [best[: rng.integers(1001)] for best in nearest]
-        for name, budget, hard in (
-            ("k of 1,000 over k of 10", 3, functools.partial(top_k, table, queries, 1000)),
-            ("without their best rows, up to 1,000", 1.2, functools.partial(plain, exclude=seen)),
-            ("beside a writer every 20 ms", 1.2, functools.partial(_beside_a_writer, plain)),
-        ):
-            yield Cost(f"int4, {_queries(QUERIES)}, {name}", _times(hard, plain), budget, "times")
-        by_score = np.argsort(vectors @ queries[0])
-        for name, order in (
-            ("best rows last", by_score),
-            ("best rows first", by_score[::-1]),
-            ("all rows equal", np.zeros(ROWS, int)),
-        ):
-            ordered = copy.deepcopy(table)
-            ordered.data[...] = table.data[order]
-            for count in (1, 32):
-                alike = queries[0] + rng.standard_normal((count, DIM), np.float32) / 1000
-                calls = (functools.partial(top_k, each, alike, K) for each in (ordered, table))
-                yield Cost(f"int4, {_queries(count)}, {name}", _times(*calls), 2, "times")
+    return functools.partial(search, exclude=[r[: rng.integers(1001)] for r in search(k=1000)[1]])
+
+
+def _beside_a_writer(search: Call) -> Call:
+    """The writer puts back the values that the rows were made from."""
+    rng = np.random.default_rng(0)
+
+    def write(stop: threading.Event) -> None:
+        while not stop.wait(WRITER_SECONDS):
+            written = rng.integers(0, ROWS, ROWS_TO_A_WRITE)
+            _table(4).set_rows(written, sentences()[0][written])
+
+    def run() -> None:
+        with contextlib.ExitStack() as ending:
+            (writer := threading.Thread(target=write, args=[stop := threading.Event()])).start()
+            ending.callback(writer.join)
+            ending.callback(stop.set)
+            search()
+
+    return run
+
+
+def _against_shuffled(order: str, count: int, threads: int) -> Contest:
+    table, (vectors, queries) = _table(4), sentences()
+    ordered = copy.deepcopy(table)
+    ordered.data[...] = table.data[ORDERS[order](np.argsort(vectors @ queries[0]))]
+    alike = queries[0] + np.random.default_rng(0).standard_normal((count, DIM), np.float32) / 1000
+    ours, plain = ([functools.partial(top_k, each, alike, K)] for each in (ordered, table))
+    return Contest(ours, {"shuffled rows": plain}, None)
 
 
 def _queries(count: int) -> str:
@@ -123,27 +156,6 @@ def _true_neighbours() -> NDArray[np.int64]:
 
 
 @functools.cache
-def _recall(bits: int, side: str, threads: int) -> float:
-    found = _search(bits, side, threads)(sentences()[1])[1]
+def _recall(bits: int, side: str) -> float:
+    found = _search(bits, side, 1)(sentences()[1])[1]
     return float((found[:, :, None] == _true_neighbours()[:, None]).any(axis=2).mean())
-
-
-def _times(hard: Callable[[], object], plain: Callable[[], object]) -> float:
-    slow, fast = race({"hard": [hard], "plain": [plain]}, rounds=9).values()
-    return slow.median / fast.median
-
-
-def _beside_a_writer(search: Callable[[], object]) -> None:
-    """The writer puts back the values that the rows were made from."""
-    stop, rng = threading.Event(), np.random.default_rng(0)
-
-    def write() -> None:
-        while not stop.wait(WRITER_SECONDS):
-            written = rng.integers(0, ROWS, ROWS_TO_A_WRITE)
-            _table(4).set_rows(written, sentences()[0][written])
-
-    with contextlib.ExitStack() as ending:
-        (writer := threading.Thread(target=write)).start()
-        ending.callback(writer.join)
-        ending.callback(stop.set)
-        search()

@@ -50,10 +50,11 @@ def costs() -> Iterator[Cost]:
             label = f"{field}, thread limit {threads}"
             mean = float(np.exp(np.log(list(values.values())).mean()))
             yield Cost(f"{label}: geometric mean of {len(values)} calls", mean, budget, "x")
-            worst = max(values.values())
-            for call, value in values.items():
-                if value > budget or value == worst:
-                    yield Cost(f"{label}: {call}", value, budget, "x")
+            worst, *others = sorted(values, key=values.__getitem__, reverse=True)
+            yield Cost(f"{label}: the worst call", values[worst], budget, "x", worst)
+            for call in others:
+                if values[call] > budget:
+                    yield Cost(f"{label}: {call}", values[call], budget, "x")
 
 
 def ratios(spec: OpSpec, workload: Workload, threads: int) -> Ratios:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 import dispatch
 from dispatch.tuning.timing import time_calls
 
-from ..harness import Contest, Row, close, on_threads
+from ..harness import FEW_ROUNDS, ROUNDS, Contest, Row, close, on_threads
 from ..touch import touch_bytes
 
 ROWS, DIM, K = 400_000, 256, 10
@@ -48,6 +48,7 @@ def contest(dtype: str, count: int, threads: int) -> Contest:
         peers={name: peers[name] for name in heat if heat[name] < 1.2 * min(heat.values())},
         agree=lambda ours, theirs: close(TOLERANCES[dtype])(ours[0], theirs[0]),
         limits=touch_bytes(table.data, 12 * K) if count == threads == 1 else (),
+        rounds=FEW_ROUNDS if count == COUNTS[-1] else ROUNDS,
     )
 
 

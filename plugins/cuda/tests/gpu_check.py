@@ -111,7 +111,7 @@ def torch(jobs, ops):
 
 def race(jobs, ops):
     suite = (PYTHON, "-m", "benchmarks", "cuda", "--threads", "1")
-    has_ended = jobs.run("race", *suite, "--json", jobs.folder / "race.json", shown=200)
+    has_ended = jobs.run("race", *suite, "--save", jobs.folder, shown=200)
     return has_ended and "Skipped" not in (jobs.folder / "race.log").read_text()
 
 
