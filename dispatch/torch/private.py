@@ -43,6 +43,7 @@ UNSCALE = aten._amp_foreach_non_finite_check_and_unscale_.default
 new_wrapper = Tensor._make_wrapper_subclass
 sparse_ids, sparse_values = Tensor._indices, Tensor._values
 add_to_each = torch._foreach_add_
+assert_later = torch._assert_async
 
 _library = torch.library.Library("aten", "IMPL")
 
