@@ -2,7 +2,17 @@
 
 import importlib
 
-_FAMILIES = ("offsets", "features", "buckets", "padding", "columns", "rows", "devices", "refused")
+_FAMILIES = (
+    "offsets",
+    "features",
+    "buckets",
+    "padding",
+    "columns",
+    "rows",
+    "devices",
+    "hashing",
+    "refused",
+)
 
 
 def register() -> None:

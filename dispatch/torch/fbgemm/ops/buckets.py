@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...calls import call
 from .defining import opaque, resizable
-from .offsets import complete_cumsum, offsets_range, require
+from .offsets import complete_cumsum, offsets_range, require, unsigned_divmod
 
 Results = tuple[Tensor | None, ...]
 
@@ -135,7 +135,7 @@ def _owners_and_local_ids(request: Request, lengths: Tensor) -> tuple[Tensor, Te
         blocks = for_each_id("total_num_blocks")
     if request.indices.dtype is torch.int32:
         ids = ids & 0xFFFFFFFF
-    turn, block = _unsigned_divmod(ids, blocks)
+    turn, block = unsigned_divmod(ids, blocks)
     if request.block_bucketize_pos is None:
         # A shard has a run of blocks. Ids past the last block go round all the blocks in turn.
         per_shard = blocks // shards
@@ -150,20 +150,12 @@ def _owners_and_local_ids(request: Request, lengths: Tensor) -> tuple[Tensor, Te
         keys = torch.where(is_hashed, block * (edges[:, -1] // blocks), ids)
         owners = (edges[:, 1:] <= keys[:, None]).sum(1)
         is_inside = (keys >= 0) & (owners < shards)
-        past, dealt = _unsigned_divmod(keys, ids.new_full((), shards))
+        past, dealt = unsigned_divmod(keys, ids.new_full((), shards))
         local = torch.where(is_inside, keys - edges.gather(1, owners[:, None])[:, 0], past)
         local, owners = torch.where(is_hashed, turn, local), torch.where(is_inside, owners, dealt)
     if request.keep_orig_idx_per_feature is not None:
         return owners, torch.where(for_each_id("keep_orig_idx_per_feature") != 0, ids, local)
     return owners, ids if request.keep_orig_idx else local
-
-
-def _unsigned_divmod(ids: Tensor, divisor: Tensor) -> tuple[Tensor, Tensor]:
-    """Of ids read as uint64, which PyTorch cannot divide."""
-    quotient = ((ids >> 1) & (2**63 - 1)) // divisor << 1
-    rest = ids - quotient * divisor
-    is_short = (rest >= divisor).long()
-    return quotient + is_short, rest - is_short * divisor
 
 
 def _edges(given: Sequence[Tensor], features: int, shards: int) -> Tensor:

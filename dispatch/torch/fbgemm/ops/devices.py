@@ -41,5 +41,12 @@ def merge_pooled_embeddings(
 
 @composite("is_uvm_tensor(Tensor t) -> bool")
 def is_uvm_tensor(tensor: Tensor) -> bool:
-    """Only `new_unified_tensor` could make one."""
     return False
+
+
+@composite("new_unified_tensor(Tensor self, int[] sizes, bool is_host_mapped) -> Tensor")
+def new_unified_tensor(beside: Tensor, sizes: Sequence[int], is_host_mapped: bool) -> Tensor:
+    """On a CPU all memory is the host's, so either kind is a plain tensor."""
+    if not (beside.is_cpu or beside.is_meta):
+        raise NotImplementedError(f"dispatch's new_unified_tensor has no UVM for {beside.device}")
+    return beside.new_empty(sizes)

@@ -70,6 +70,14 @@ def require(holds: Tensor, message: str) -> None:
         raise ValueError(message)
 
 
+def unsigned_divmod(ids: Tensor, divisor: Tensor) -> tuple[Tensor, Tensor]:
+    """Of ids read as uint64, which PyTorch cannot divide."""
+    quotient = ((ids >> 1) & (2**63 - 1)) // divisor << 1
+    rest = ids - quotient * divisor
+    is_short = (rest >= divisor).long()
+    return quotient + is_short, rest - is_short * divisor
+
+
 def ramps(firsts: Tensor, starts: Tensor, size: int) -> Tensor:
     """`size` numbers that count up from `firsts[i]` at each of the ascending `starts[i]`."""
     shifts = firsts - starts
