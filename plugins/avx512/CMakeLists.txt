@@ -13,7 +13,11 @@ if(DISPATCH_PORTABLE)
   include_directories(SYSTEM ${simde})
   add_compile_definitions(DISPATCH_PORTABLE)
   add_cpu_plugin(FLAGS -mavx2 -mfma -mf16c -Wno-psabi -Og)
+  # SIMDe is so slow to parse that this pays even with a compiler cache.
   target_precompile_headers(_dispatch_kernels PRIVATE src/intrinsics.h)
 else()
+  # GCC 12 warns about the undefined vectors inside its own intrinsics. A pragma around them would
+  # be lost in the precompiled header.
+  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
   add_cpu_plugin()
 endif()

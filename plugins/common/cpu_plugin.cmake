@@ -26,6 +26,18 @@ function(require_processor)
           " dispatch-${ISA_BACKEND} is for ${ISA_PROCESSOR}, but this build is for ${advice}.")
 endfunction()
 
+# Headers would otherwise take two fifths of the build.
+function(compile_headers_once target)
+  list(FILTER ARGN INCLUDE REGEX "/src/(guard/[^/]+|runtime/(binding|whole_rows)\\.cpp)$")
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP pybind11)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # A compiler cache saves more, and precompiled headers defeat it.
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${target} PRIVATE <simd.h> <algorithm> <cmath> <limits> <memory>
+                                                <optional> <string> <vector>)
+  endif()
+endfunction()
+
 function(add_cpu_plugin)
   cmake_parse_arguments(PARSE_ARGV 0 GIVEN "" "" FLAGS)
   set(isa ${CMAKE_CURRENT_SOURCE_DIR})
@@ -52,19 +64,21 @@ function(add_cpu_plugin)
   find_package(Threads REQUIRED)
 
   set(probe_sources ${DISPATCH_COMMON}/src/probe/module.cpp ${isa}/src/probe.cpp)
-  file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS
-       ${generated}/*.cpp ${DISPATCH_COMMON}/src/*.cpp ${isa}/src/*.cpp)
+  file(GLOB tile_sources CONFIGURE_DEPENDS ${generated}/*.cpp)
+  file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${DISPATCH_COMMON}/src/*.cpp ${isa}/src/*.cpp)
   list(REMOVE_ITEM kernel_sources ${probe_sources})
 
   # Two libraries, so that the linker cannot hand the probe an ISA copy of an inline function.
   pybind11_add_module(_probe NO_EXTRAS ${probe_sources})
-  pybind11_add_module(_dispatch_kernels NO_EXTRAS ${kernel_sources})
+  pybind11_add_module(_dispatch_kernels NO_EXTRAS ${tile_sources} ${kernel_sources})
   target_compile_options(_dispatch_kernels PRIVATE ${ISA_FLAGS})
   target_link_libraries(_dispatch_kernels PRIVATE Threads::Threads)
   foreach(feature ${ISA_FEATURES})
     file(GLOB feature_sources CONFIGURE_DEPENDS ${isa}/src/*_${feature}.cpp)
     set_property(SOURCE ${feature_sources} APPEND PROPERTY COMPILE_OPTIONS ${ISA_FEATURES_${feature}})
+    set_property(SOURCE ${feature_sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   endforeach()
+  compile_headers_once(_dispatch_kernels ${kernel_sources})
 
   foreach(module _probe _dispatch_kernels)
     set_target_properties(${module} PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON

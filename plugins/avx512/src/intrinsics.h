@@ -4,14 +4,7 @@
 #ifdef DISPATCH_PORTABLE
 #include "../portable/intrinsics.h"
 #else
-// GCC 12 warns about the undefined vectors inside its own intrinsics.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
 #include <immintrin.h>
-#pragma GCC diagnostic pop
 #endif
 
 #include "runtime/basics.h"

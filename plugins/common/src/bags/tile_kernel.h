@@ -24,7 +24,7 @@ class BagAccumulator {
  public:
   DISPATCH_INLINE BagAccumulator() {
     const float start = R == Reduce::kMax ? -std::numeric_limits<float>::infinity() : 0.0f;
-    unroll<kVectors>([&](auto position) DISPATCH_LAMBDA { lanes_[position] = simd::splat(start); });
+    unroll<kVectors>([&](int position) DISPATCH_LAMBDA { lanes_[position] = simd::splat(start); });
   }
 
   DISPATCH_INLINE void add(const uint8_t* row, const uint8_t* params, simd::Floats weight,
@@ -43,7 +43,7 @@ class BagAccumulator {
       scale = affine.scale();
       if constexpr (R == Reduce::kMax) bias.set(affine.bias());
     }
-    const auto take = [&](auto position, simd::Floats stored) DISPATCH_LAMBDA {
+    const auto take = [&](int position, simd::Floats stored) DISPATCH_LAMBDA {
       simd::Floats& lanes = lanes_[position];
       if constexpr (R == Reduce::kMax) {
         if constexpr (is_quantized(S)) stored = simd::fma(stored, scale, bias.get());
@@ -58,10 +58,10 @@ class BagAccumulator {
       }
     };
     decode_vectors<S, kAdjacent, Codec>(row, take);
-    constexpr std::integral_constant<int, kVectors - 1> kLast;
+    constexpr int kLast = kVectors - 1;
     if constexpr (E == Edge::kOverlap) take(kLast, Codec::one(row + last.offset));
     if constexpr (E == Edge::kShort) {
-      take(std::integral_constant<int, 0>{}, simd::Decoder<S>::partial(row, Size));
+      take(0, simd::Decoder<S>::partial(row, Size));
       take(kLast, simd::Decoder<S>::partial(row + last.offset, Size));
     }
   }
@@ -81,7 +81,7 @@ class BagAccumulator {
         update([&](simd::Floats sum) DISPATCH_LAMBDA { return simd::div(sum, divisor); });
       }
     }
-    unroll<kAdjacent>([&](auto position) DISPATCH_LAMBDA {
+    unroll<kAdjacent>([&](int position) DISPATCH_LAMBDA {
       const simd::Floats lanes = lanes_[position];
       simd::store(out + position * kLanes,
                   kIsSubnormal ? lanes : in_lane_order<S, kAdjacent>(position, lanes));
@@ -112,7 +112,7 @@ class BagAccumulator {
 
   template <class Change>
   DISPATCH_INLINE void update(Change change) {
-    unroll<kVectors>([&](auto position)
+    unroll<kVectors>([&](int position)
                          DISPATCH_LAMBDA { lanes_[position] = change(lanes_[position]); });
   }
 

@@ -21,17 +21,18 @@ struct simd::Decoder<Storage::kI8> : simd::OneByOne<Storage::kI8> {
 template <Storage S, int Count, class Codec = simd::Decoder<S>, class Use>
 DISPATCH_INLINE void decode_vectors(const uint8_t* source, Use&& use) {
   constexpr int kInRuns = Count / Codec::kRun * Codec::kRun;
-  unroll<Count / Codec::kRun>([&](auto run) DISPATCH_LAMBDA {
-    constexpr int kFirst = decltype(run)::value * Codec::kRun;
-    Codec::run(source + kFirst * vector_bytes(S),
-               [&](auto step, simd::Floats vector) DISPATCH_LAMBDA {
-                 use(std::integral_constant<int, kFirst + decltype(step)::value>{}, vector);
-               });
-  });
-  unroll<Count - kInRuns>([&](auto step) DISPATCH_LAMBDA {
-    constexpr int kPosition = kInRuns + decltype(step)::value;
-    use(std::integral_constant<int, kPosition>{}, Codec::one(source + kPosition * vector_bytes(S)));
-  });
+  if constexpr (kInRuns > 0) {
+    unroll<Count / Codec::kRun>([&](int run) DISPATCH_LAMBDA {
+      const int first = run * Codec::kRun;
+      Codec::run(source + first * vector_bytes(S),
+                 [&](int step, simd::Floats vector) DISPATCH_LAMBDA { use(first + step, vector); });
+    });
+  }
+  if constexpr (kInRuns < Count) {
+    unroll<Count - kInRuns>([&](int step) DISPATCH_LAMBDA {
+      use(kInRuns + step, Codec::one(source + (kInRuns + step) * vector_bytes(S)));
+    });
+  }
 }
 
 // For the vector that `decode_vectors<S, Count>` gave at `position`, or a lane-wise sum of such.

@@ -126,16 +126,20 @@ DISPATCH_INLINE void prefetch(uintptr_t address) {
   __asm__ volatile("");  // Or GCC deletes a function or loop that does nothing but prefetch.
 }
 
-template <class Body, int... Steps>
-DISPATCH_INLINE void unroll_steps(Body& body, std::integer_sequence<int, Steps...>) {
-  (body(std::integral_constant<int, Steps>{}), ...);
-}
+template <class Steps>
+struct Unrolled;
+template <int... Steps>
+struct Unrolled<std::integer_sequence<int, Steps...>> {
+  template <class Body>
+  DISPATCH_INLINE void operator()([[maybe_unused]] Body&& body) const {
+    (body(std::integral_constant<int, Steps>{}), ...);
+  }
+};
 
 // Calls body(0) to body(Count - 1) with constants, so that arrays of vectors stay in registers.
-template <int Count, class Body>
-DISPATCH_INLINE void unroll(Body&& body) {
-  unroll_steps(body, std::make_integer_sequence<int, Count>{});
-}
+// A body that takes `int` is compiled once, and one that takes `auto` once for each step.
+template <int Count>
+inline constexpr Unrolled<std::make_integer_sequence<int, Count>> unroll{};
 
 // An int32 or int64 array.
 struct Integers {
