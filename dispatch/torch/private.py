@@ -71,9 +71,9 @@ def backward_context() -> contextvars.Context | None:
     return torch._C._get_obj_in_tls("context") if torch._C._is_key_in_tls("context") else None
 
 
-def keep_during_backward(value: object) -> None:
-    """The running pass holds it, and lets go when it ends or fails."""
-    torch.autograd.Variable._execution_engine.queue_callback(lambda: value)
+def after_backward(callback: Callable[[], object]) -> None:
+    """The running pass holds it, and calls it last unless it fails. Either way it then lets go."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
 def form_check(tensors: Iterable[Tensor]) -> Callable[..., bool]:

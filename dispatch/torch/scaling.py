@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.amp import GradScaler
 
 from ..arrays.tensors import untraced
-from .private import keep_during_backward, scalers_round
+from .private import after_backward, scalers_round
 
 
 class _ScaledPass:
@@ -78,4 +78,4 @@ def _noted(scaled: Any, scaler: GradScaler) -> Any:
 
 def _note_pass(grad: Tensor) -> None:
     _passes.add(noted := _ScaledPass())
-    keep_during_backward(noted)
+    after_backward(lambda: noted)  # The pass keeps it alive.

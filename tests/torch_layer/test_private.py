@@ -62,7 +62,7 @@ def test_a_backward_pass_has_a_number_a_context_and_a_lifetime():
     assert (context is None and torch.__version__ < "2.13") or context[variable] == 5
 
     def keep():
-        private.keep_during_backward(kept := nn.Module())
+        private.after_backward((kept := nn.Module()).eval)
         reference = weakref.ref(kept)
         del kept
         return reference, reference() is not None
