@@ -9,12 +9,14 @@ import sys
 import types
 
 import hypothesis
+import torch
 
 from support import fbgemm_sides
 
 fbgemm_sides.choose(os.environ.get("FBGEMM_SIDE", "dispatch"))
 # Each rank is forked from a process that has made the choice above, and imported TorchRec.
 multiprocessing.set_forkserver_preload([__name__])
+torch.manual_seed(0)
 hypothesis.settings.register_profile("same examples", derandomize=True, database=None)
 hypothesis.settings.load_profile("same examples")
 # They import this, which the wheel lacks, but do not use it.
