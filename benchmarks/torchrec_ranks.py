@@ -3,7 +3,6 @@
 Rank 0 reads a sharding's name or a number of steps from each line, and answers on a line.
 """
 
-import functools
 import importlib
 import itertools
 import os
@@ -27,6 +26,7 @@ def training_step(sharding: str) -> Callable[[], Any]:
     import torchrec
     from torch.distributed.optim import _apply_optimizer_in_backward
     from torchrec.distributed import sharding_plan as plans
+    from torchrec.distributed.types import ShardingPlan
 
     configs = [torchrec.EmbeddingBagConfig(ROWS, DIM, name) for name in NAMES]
     bags = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
@@ -40,7 +40,7 @@ def training_step(sharding: str) -> Callable[[], Any]:
     plan = plans.construct_module_sharding_plan(bags, each, None, RANKS, RANKS, "cpu")
     torch.manual_seed(dist.get_rank())
     model = torchrec.distributed.DistributedModelParallel(
-        bags, device=torch.device("cpu"), plan=torchrec.distributed.ShardingPlan({"": plan})
+        bags, device=torch.device("cpu"), plan=ShardingPlan({"": plan})
     )
     batches = itertools.cycle(torch.randint(ROWS, (BATCHES, TABLES * BAGS * LENGTH)))
     lengths = torch.full((TABLES * BAGS,), LENGTH, dtype=torch.int32)
@@ -58,7 +58,6 @@ def serve(rank: int, requests: Any, store: str) -> None:
     torch.set_num_threads(1)
     dispatch.set_num_threads(1)
     dist.init_process_group("gloo", store=dist.FileStore(store, RANKS), rank=rank, world_size=RANKS)
-    answer = functools.partial(print, flush=True) if rank == 0 else lambda *_: None
     step: Any = None
     while True:
         request = [requests.readline().strip() if rank == 0 else None]
@@ -70,10 +69,12 @@ def serve(rank: int, requests: Any, store: str) -> None:
             for _ in range(int(request[0])):
                 step()
             dist.barrier()
-            answer((time.perf_counter() - start) / int(request[0]))
+            answer = [(time.perf_counter() - start) / int(request[0])]
         else:
             step = training_step(request[0])
-            answer(*[step() for _ in range(3)][-1][:4].flatten().tolist())
+            answer = [step() for _ in range(3)][-1][:4].flatten().tolist()
+        if rank == 0:
+            print(*answer, flush=True)
 
 
 def main(side: str, store: str) -> None:

@@ -26,11 +26,9 @@ from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper, RowWiseAdag
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 from torchrec_dlrm import BATCH, DENSE, DIM, FEATURES, random_batch
 
-# The planner places the other tables as it likes.
-CONSTRAINTS = {
-    FEATURES[0]: ParameterConstraints(["row_wise"]),
-    FEATURES[1]: ParameterConstraints(["column_wise"], min_partition=DIM // 2),
-}
+# Two tables are cut by columns, and the planner gives each of the others to one rank.
+CUT = ParameterConstraints(["column_wise"], min_partition=DIM // 2)
+WHOLE = ParameterConstraints(["table_wise"])
 
 
 def sharded_model(rows: int) -> DistributedModelParallel:
@@ -39,9 +37,9 @@ def sharded_model(rows: int) -> DistributedModelParallel:
     bags = torchrec.EmbeddingBagCollection(tables, device=torch.device("meta"))
     apply_optimizer_in_backward(RowWiseAdagrad, bags.parameters(), {"lr": 0.05, "eps": 1e-3})
     model = DLRM(bags, DENSE, [32, DIM], [64, 1])
-    fused = {name: ParameterConstraints(compute_kernels=["fused"]) for name in FEATURES}
+    constraints = {name: CUT if name in FEATURES[:2] else WHOLE for name in FEATURES}
     topology = Topology(dist.get_world_size(), "cpu")
-    planner = EmbeddingShardingPlanner(topology, BATCH, constraints=fused | CONSTRAINTS)
+    planner = EmbeddingShardingPlanner(topology, BATCH, constraints=constraints)
     plan = planner.collective_plan(model, get_default_sharders(), dist.group.WORLD)
     return DistributedModelParallel(model, device=torch.device("cpu"), plan=plan)
 

@@ -70,7 +70,7 @@ class Step(NamedTuple):
             raise TypeError("the optimizer's state must stay float32, on the tables' device")
         rule = self.kind(**self.settings)
         states = [map(unowned, views_of(state, self.state_blocks)) for state in flats[1:]]
-        rule.state = list(zip(*states, strict=True))
+        rule.state = tuple(zip(*states, strict=True))
         return group_in(flats[:1], self.description), rule
 
     def take(self, bags: Sequence[Any], grad: Tensor, options: dict[str, Any]) -> None:

@@ -42,7 +42,7 @@ class TableBatchedModule(nn.Module):
     ) -> None:
         super().__init__()
         features = list(range(len(rows)) if feature_table_map is None else feature_table_map)
-        if not rows or min(rows) < 0 or min(dims) < 1:
+        if min(rows) < 0 or min(dims) < 1:
             raise ValueError(f"embedding_specs has tables of {rows} rows, with the widths {dims}")
         if set(features) != set(range(len(rows))):
             raise ValueError(
@@ -124,6 +124,12 @@ class Uncached:
 
     def reset_cache_states(self) -> None:
         pass
+
+
+def columns_of(specs: Sequence[Sequence[Any]], count: int) -> list[list[Any]]:
+    if not specs or any(len(spec) != count for spec in specs):
+        raise ValueError(f"embedding_specs must list tuples of {count}, not {specs!r:.200}")
+    return [list(column) for column in zip(*specs, strict=True)]
 
 
 def starts_of(sizes: Sequence[int]) -> list[int]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..calls import type_name
 from ..layouts import Rows
-from .base import BOUNDS, TableBatchedModule, Uncached, placed, starts_of
+from .base import BOUNDS, TableBatchedModule, Uncached, columns_of, placed, starts_of
 from .enums import BoundsCheckMode, CacheAlgorithm, EmbeddingLocation, PoolingMode, SparseType
 from .flat_tables import Description, look_up, views_of
 from .refusals import chosen, refuse, refuse_given
@@ -88,7 +88,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(TableBatchedModule, Uncached):
             scale_bias_size_in_bytes=scale_bias_size_in_bytes != SCALE_BYTES,
             reverse_qparam=reverse_qparam,
         )
-        names, rows, dims, kinds, locations = ([s[at] for s in embedding_specs] for at in range(5))
+        names, rows, dims, kinds, locations = columns_of(embedding_specs, 5)
         home, device = placed(locations, device)
         super().__init__(rows, dims, feature_table_map, pooling_mode, output_dtype, device)
         self.embedding_specs, self.feature_names = embedding_specs, names

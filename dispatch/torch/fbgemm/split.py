@@ -15,7 +15,7 @@ from ...optim.settings import as_rate
 from ..calls import PLAIN_TENSORS, type_name
 from ..private import is_jit_tracing
 from .backward_steps import RULES, Step, settings_for, with_step
-from .base import BOUNDS, FLOAT_TYPES, Uncached, placed, starts_of
+from .base import BOUNDS, FLOAT_TYPES, Uncached, columns_of, placed, starts_of
 from .enums import (
     BoundsCheckMode,
     CacheAlgorithm,
@@ -129,7 +129,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
         dtype = chosen("weights_precision", weights_precision, FLOAT_TYPES)
         if dtype is not torch.float32 and not stochastic_rounding:
             refuse("stochastic_rounding=False for 16-bit tables")
-        rows, dims, locations, computers = ([s[at] for s in embedding_specs] for at in range(4))
+        rows, dims, locations, computers = columns_of(embedding_specs, 4)
         home, device = placed(locations, device)
         for computer in set(computers) - {ComputeDevice["CPU" if home == "host" else "CUDA"]}:
             refuse(f"ComputeDevice.{ComputeDevice(computer).name} for tables on the {home}")

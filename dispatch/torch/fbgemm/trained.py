@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..layouts import Rows
-from .base import FLOAT_TYPES, TableBatchedModule, starts_of
+from .base import FLOAT_TYPES, TableBatchedModule, columns_of, starts_of
 from .enums import PoolingMode, SparseType
 from .flat_tables import views_of
 from .refusals import chosen, refuse_given
@@ -89,7 +89,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainedModule):
     ) -> None:
         refuse_given(use_mtia=use_mtia)
         dtype = chosen("weights_precision", weights_precision, FLOAT_TYPES)
-        rows, dims = ([spec[at] for spec in embedding_specs] for at in range(2))
+        rows, dims = columns_of(embedding_specs, 2)
         device = torch.device("cpu" if use_cpu else "cuda")
         super().__init__(rows, dims, feature_table_map, pooling_mode, output_dtype, device)
         self.embedding_specs, self.weights_precision = embedding_specs, weights_precision
@@ -114,5 +114,5 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainedModule):
         # The backward of one `split` joins the tables' gradients in a single copy.
         parts = zip(self.weights.split(self._sizes), self._blocks, strict=True)
         tables = [part.view(block[1:]) for part, block in parts]
-        features = len(self._feature_dims), [], self._float_layout, self._result_type
-        return ops.FEATURES(ids, offsets, weights, *features, tables)
+        count, layout = len(self._feature_dims), self._float_layout
+        return ops.FEATURES(ids, offsets, weights, count, [], layout, self._result_type, tables)
