@@ -125,8 +125,8 @@ def _described(
 
 def _sharded(module: Any) -> Change:
     raise Stays(
-        "TorchRec has sharded it, and FBGEMM's modules hold its tables; convert the model in place"
-        " of wrapping it in DistributedModelParallel"
+        "TorchRec has sharded it, and FBGEMM's modules hold its tables; to run those on our"
+        " kernels, call dispatch.torch.fbgemm.install() before importing torchrec"
     )
 
 

@@ -15,6 +15,7 @@ from support.fbgemm_sides import LOOPBACK
 
 pytestmark = pytest.mark.host
 EXAMPLE = support.ROOT / "examples/sharded_dlrm.py"
+STORED = support.ROOT / "tests/stored/torch-fbgemm-v3.pt"
 
 
 def python_without_fbgemm(folder):
@@ -66,3 +67,18 @@ def test_install_must_come_before_fbgemm():
     support.optional_module("fbgemm_gpu")
     script = "import fbgemm_gpu, dispatch.torch.fbgemm as f; f.install()"
     assert "fbgemm_gpu is already imported" in support.run_script(script, status=1).stderr
+
+
+def test_stored_modules_and_a_stored_script_give_their_results():
+    script = f"""
+        import io, torch, dispatch.torch.fbgemm
+        dispatch.torch.fbgemm.install()
+        stored = torch.load({str(STORED)!r}, weights_only=False)
+        modules, bags, expected = stored["modules"], stored["bags"], stored["results"]
+        found = {{name: module(*bags) for name, module in modules.items()}}
+        found["split"].sin().sum().backward()
+        torch.testing.assert_close(found | {{"stepped": modules["split"](*bags)}}, expected)
+        served = torch.jit.load(io.BytesIO(stored["script"]))
+        torch.testing.assert_close(served(*bags), expected["quantized"])
+    """
+    support.run_script(script)
