@@ -10,18 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ... import optim
 from ...runtime.interrupts import uninterrupted
 from ..calls import call
-from ..gradients import Call, for_weights
-from ..layouts import parsed
 from ..memory import remembered, unowned
-from ..private import after_backward, backward_pass, quick_apply
+from ..private import after_backward, backward_pass
 from ..steps import is_ready
 from .enums import EmbOptimType, WeightDecayMode
-from .flat_tables import Block, described, group_in, views_of
+from .flat_tables import Block, group_in, views_of
 from .refusals import refuse
 
 RULES: dict[EmbOptimType, type[optim.Optimizer]] = {
@@ -59,7 +56,7 @@ class Step(NamedTuple):
     description: str
     flats: Sequence[Tensor]  # The tables, and then each kind of state.
     state_blocks: Sequence[Block]
-    count: Tensor
+    taken: Tensor
 
     def group_and_rule(self) -> tuple[Any, Any]:
         found: tuple[Any, Any] = remembered(self.flats, (self.kind, self.description), self._made)
@@ -73,13 +70,19 @@ class Step(NamedTuple):
         rule.state = tuple(zip(*states, strict=True))
         return group_in(flats[:1], self.description), rule
 
-    def take(self, bags: Sequence[Any], grad: Tensor, options: dict[str, Any]) -> None:
+    def learn(self, bags: Sequence[Tensor], grad: Tensor, options: dict[str, Any]) -> None:
+        take = functools.partial(self._take, bags, grad, options)
+        if grad.is_cuda:
+            take = functools.partial(_on_stream, torch.cuda.current_stream(grad.device), take)
+        _after_this_pass(take)
+
+    def _take(self, bags: Sequence[Tensor], grad: Tensor, options: dict[str, Any]) -> None:
         group, rule = self.group_and_rule()
         for name, value in self.settings.items():
             setattr(rule, name, value)
-        rule.step = int(self.count)
+        rule.step = int(self.taken)
         call("table_batched_update", self.flats[0], (group, *bags, grad, rule), options)
-        self.count.add_(1)
+        self.taken.add_(1)
         torch.autograd.graph.increment_version(self.flats)
 
 
@@ -111,41 +114,3 @@ def _on_stream(stream: Any, step: Callable[[], None]) -> None:
     with torch.cuda.stream(stream):
         step()
     torch.cuda.current_stream(stream.device).wait_stream(stream)
-
-
-class SteppedLookUp(torch.autograd.Function):
-    """Gives a finished result its place in the graph. `anchor` needs a gradient if tables step."""
-
-    @staticmethod
-    def forward(ctx: Any, given: tuple[Any, ...], anchor: Tensor, weights: Any) -> Tensor:
-        result, ctx.step, ids, offsets = given
-        ctx.save_for_backward(ids, offsets, weights)
-        return result
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        step, (ids, offsets, weights) = ctx.step, ctx.saved_tensors
-        description, grad = described(step.description), grad.float().contiguous()
-        layout, of_weights = parsed(description.layout), None
-        if step.max_gradient is not None:
-            grad = grad.clamp(-step.max_gradient, step.max_gradient)
-        if ctx.needs_input_grad[2]:
-            tables = views_of(step.flats[0], description.tables)
-            look_up = Call(description.layout, len(layout.features))
-            of_weights = for_weights(look_up, grad, ids, offsets, tables)
-        if ctx.needs_input_grad[1]:
-            # The look-up has given any warning.
-            bounds = "raise" if description.bounds == "raise" else "skip"
-            options = {"mode": layout.mode, "bounds": bounds}
-            if weights is not None:
-                options["per_sample_weights"] = weights.detach().float().contiguous()
-            bags = ids.contiguous(), offsets.contiguous()
-            take = functools.partial(step.take, bags, grad, options)
-            if grad.is_cuda:
-                take = functools.partial(_on_stream, torch.cuda.current_stream(grad.device), take)
-            _after_this_pass(take)
-        return None, None, of_weights
-
-
-with_step = quick_apply(SteppedLookUp)

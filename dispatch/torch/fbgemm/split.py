@@ -10,11 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from ... import optim
-from ...arrays.tensors import untraced
 from ...optim.settings import as_rate
-from ..calls import PLAIN_TENSORS, type_name
-from ..private import is_jit_tracing
-from .backward_steps import RULES, Step, settings_for, with_step
+from .backward import Learner
+from .backward_steps import RULES, Step, settings_for
 from .base import BOUNDS, FLOAT_TYPES, Uncached, columns_of, placed, starts_of
 from .enums import (
     BoundsCheckMode,
@@ -26,7 +24,7 @@ from .enums import (
     SparseType,
     WeightDecayMode,
 )
-from .flat_tables import Description, look_up, views_of
+from .flat_tables import views_of
 from .refusals import chosen, refuse, refuse_given
 from .trained import TrainedModule
 
@@ -133,7 +131,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
         home, device = placed(locations, device)
         for computer in set(computers) - {ComputeDevice["CPU" if home == "host" else "CUDA"]}:
             refuse(f"ComputeDevice.{ComputeDevice(computer).name} for tables on the {home}")
-        super().__init__(rows, dims, feature_table_map, pooling_mode, output_dtype, device)
+        bounds = chosen("bounds_check_mode", bounds_check_mode, BOUNDS)
+        super().__init__(bounds, rows, dims, feature_table_map, pooling_mode, output_dtype, device)
         self.embedding_specs, self.table_names = embedding_specs, table_names
         self.weights_precision, self.stochastic_rounding = weights_precision, stochastic_rounding
         self.optimizer, self.prefetch_pipeline = optimizer, prefetch_pipeline
@@ -152,11 +151,6 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
             max_gradient=as_rate(max_gradient, "max_gradient"),
         )
         self.update_hyper_parameters({})
-        bounds = chosen("bounds_check_mode", bounds_check_mode, BOUNDS)
-        result_type = type_name(self._result_type)
-        self._description = Description(
-            self._float_layout, self._blocks, bounds, result_type
-        ).text()
         self._allocate(kind, dtype, rows)
 
     def _allocate(self, kind: type[optim.Optimizer], dtype: torch.dtype, rows: list[int]) -> None:
@@ -204,15 +198,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
         bags = indices, offsets, per_sample_weights, feature_requires_grad
         return self._forward(*bags, batch_size_per_feature_per_rank, vbe_output, vbe_output_offsets)
 
-    def _pooled(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
-        if torch.is_grad_enabled():
-            return self._pooled_for_step(ids, offsets, weights)
-        return look_up(self._flat_weights(), None, ids, offsets, weights, self._description)
-
-    @untraced
-    def _pooled_for_step(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
-        if type(ids) not in PLAIN_TENSORS or is_jit_tracing():
-            refuse("tracing a split module's step; trace under torch.no_grad() to serve it")
+    def _learner(self) -> tuple[Learner, Tensor]:
         flats, anchor, given = self._flats(), self.placeholder_autograd_tensor, self.optimizer_args
         if isinstance(flats[0], nn.Parameter) and not flats[0].requires_grad:
             anchor = anchor.detach()
@@ -223,9 +209,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
             step.group_and_rule()  # A fault must show before any module of the model steps.
             if not self._knows_step and self.training:
                 self._check_step_count(flats[2])
-        with torch.no_grad():
-            pooled = look_up(flats[0], None, ids, offsets, weights, self._description)
-        return with_step((pooled, step, ids, offsets), anchor, weights)
+        return step, anchor
 
     def _check_step_count(self, squares: Tensor) -> None:
         """TorchRec's checkpoints have Adam's moments, but not the count that corrects them."""

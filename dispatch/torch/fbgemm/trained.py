@@ -8,24 +8,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import ops
+from ...arrays.tensors import untraced
+from ..calls import PLAIN_TENSORS, type_name
 from ..layouts import Rows
+from ..private import is_jit_tracing
+from .backward import DenseGradient, Learner, with_backward
 from .base import FLOAT_TYPES, TableBatchedModule, columns_of, starts_of
 from .enums import PoolingMode, SparseType
-from .flat_tables import views_of
-from .refusals import chosen, refuse_given
+from .flat_tables import Description, look_up, views_of
+from .refusals import chosen, refuse, refuse_given
 from .variable_batches import VariableBatch
 
 
 class TrainedModule(TableBatchedModule):
     """Float tables, back to back in one tensor."""
 
-    def __init__(self, rows: Sequence[int], dims: Sequence[int], *others: Any) -> None:
+    def __init__(self, bounds: str, rows: Sequence[int], dims: Sequence[int], *others: Any) -> None:
         super().__init__(rows, dims, *others)
         self._sizes = [int(height * dim) for height, dim in zip(rows, dims, strict=True)]
         starts, heights = starts_of(self._sizes), starts_of(rows)
         self._blocks = [tuple(map(int, each)) for each in zip(starts, rows, dims, strict=False)]
-        self._float_layout = self._layout([Rows()] * len(rows))
+        layout, result_type = self._layout([Rows()] * len(rows)), type_name(self._result_type)
+        self._description = Description(layout, self._blocks, bounds, result_type).text()
         self.weights_physical_offsets = starts[:-1]
         self._record(
             torch.int64,
@@ -45,8 +49,24 @@ class TrainedModule(TableBatchedModule):
     def _flat_weights(self) -> Tensor:
         raise NotImplementedError
 
-    def _pooled(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
+    def _learner(self) -> tuple[Learner, Tensor]:
+        """And the tensor that requires a gradient if the tables are to learn."""
         raise NotImplementedError
+
+    def _pooled(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
+        if torch.is_grad_enabled():
+            return self._pooled_for_backward(ids, offsets, weights)
+        return look_up(self._flat_weights(), None, ids, offsets, weights, self._description)
+
+    @untraced
+    def _pooled_for_backward(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
+        if type(ids) not in PLAIN_TENSORS or is_jit_tracing():
+            refuse("tracing a module's backward; trace under torch.no_grad() to serve it")
+        (learner, anchor), tables = self._learner(), self._flat_weights()
+        with torch.no_grad():
+            pooled = self._pooled(ids, offsets, weights)
+        given = pooled, learner, tables, self._description, ids, offsets
+        return with_backward(given, anchor, weights)
 
     def _forward(
         self,
@@ -91,7 +111,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainedModule):
         dtype = chosen("weights_precision", weights_precision, FLOAT_TYPES)
         rows, dims = columns_of(embedding_specs, 2)
         device = torch.device("cpu" if use_cpu else "cuda")
-        super().__init__(rows, dims, feature_table_map, pooling_mode, output_dtype, device)
+        super().__init__("raise", rows, dims, feature_table_map, pooling_mode, output_dtype, device)
         self.embedding_specs, self.weights_precision = embedding_specs, weights_precision
         self.weights = nn.Parameter(self._zeros(sum(self._sizes), dtype).normal_())
         self.weights_physical_offsets.append(sum(self._sizes))
@@ -110,9 +130,5 @@ class DenseTableBatchedEmbeddingBagsCodegen(TrainedModule):
     def _flat_weights(self) -> Tensor:
         return self.weights
 
-    def _pooled(self, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
-        # The backward of one `split` joins the tables' gradients in a single copy.
-        parts = zip(self.weights.split(self._sizes), self._blocks, strict=True)
-        tables = [part.view(block[1:]) for part, block in parts]
-        count, layout = len(self._feature_dims), self._float_layout
-        return ops.FEATURES(ids, offsets, weights, count, [], layout, self._result_type, tables)
+    def _learner(self) -> tuple[Learner, Tensor]:
+        return DenseGradient(self.weights, self._description), self.weights

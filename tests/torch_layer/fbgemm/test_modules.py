@@ -149,6 +149,22 @@ def test_a_frozen_module_gives_its_weights_a_gradient_and_takes_no_step():
     assert_close(state(module), before, atol=0, rtol=0)
 
 
+def test_dense_gradients_add_up_and_stay_apart():
+    module, stepped = dense(), split(learning_rate=1)
+    stepped.init_embedding_weights_uniform(0, 0)
+    gradients, sizes = [], [[2, 0], [0, 1], [1, 2]]
+    for grad in torch.randn(2, 40):
+        result = module(*bags(), batch_size_per_feature_per_rank=sizes)
+        gradients += torch.autograd.grad(result, module.weights, grad)
+        stepped(*bags(), batch_size_per_feature_per_rank=sizes).backward(-grad)
+    expected = torch.cat([table.flatten() for table in stepped.split_embedding_weights()])
+    assert_close(sum(gradients), expected)
+    result = module(*bags(), torch.ones(5, requires_grad=True))
+    module.init_embedding_weights_uniform(0, 1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        result.sum().backward()
+
+
 def test_state_of_another_type_is_refused_before_a_step():
     with pytest.raises(TypeError, match="state must stay float32"):
         split(optimizer=Rule.EXACT_ADAGRAD).half()(*bags())
