@@ -30,7 +30,7 @@ def _module(kind: str, is_ours: bool) -> Any:
     types, shape = enums if is_ours else their_types, (ROWS[kind], DIM)
     if kind == "int8":
         make = (inference if is_ours else their_inference).IntNBitTableBatchedEmbeddingBagsCodegen
-        specs = [("table", *shape, types.SparseType.INT8, EmbeddingLocation.HOST)] * TABLES
+        specs: Any = [("table", *shape, types.SparseType.INT8, EmbeddingLocation.HOST)] * TABLES
         module = make(specs, device="cpu", output_dtype=types.SparseType.FP32)
         module.initialize_weights()
         torch.manual_seed(0)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import time
+import warnings
 import zlib
 
 import pytest
@@ -11,7 +12,6 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
 from torch.distributed._shard.sharded_tensor import ShardedTensor
-from torch.distributed.optim import _apply_optimizer_in_backward as in_backward
 
 import support
 from support import fbgemm_sides
@@ -19,21 +19,23 @@ from support import fbgemm_sides
 pytestmark = pytest.mark.host
 torchrec = support.optional_module("torchrec")
 
-from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist  # noqa: E402
-from torchrec.distributed import sharding_plan as plans  # noqa: E402
-from torchrec.distributed.embedding import EmbeddingCollectionSharder  # noqa: E402
-from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder  # noqa: E402
-from torchrec.distributed.fbgemm_qcomm_codec import (  # noqa: E402
-    CommType,
-    QCommsConfig,
-    get_qcomm_codecs_registry,
-)
-from torchrec.distributed.planner import EmbeddingShardingPlanner, Topology  # noqa: E402
-from torchrec.distributed.types import ShardingPlan  # noqa: E402
-from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper, RowWiseAdagrad  # noqa: E402
-from torchrec.optim.optimizers import in_backward_optimizer_filter  # noqa: E402
-from torchrec.optim.warmup import WarmupOptimizer, WarmupPolicy, WarmupStage  # noqa: E402
-from torchrec.streamable import Pipelineable  # noqa: E402
+with warnings.catch_warnings(action="ignore"):
+    from torch.distributed.optim import _apply_optimizer_in_backward as in_backward
+    from torchrec.distributed import DistributedModelParallel, TrainPipelineSparseDist
+    from torchrec.distributed import sharding_plan as plans
+    from torchrec.distributed.embedding import EmbeddingCollectionSharder
+    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+    from torchrec.distributed.fbgemm_qcomm_codec import (
+        CommType,
+        QCommsConfig,
+        get_qcomm_codecs_registry,
+    )
+    from torchrec.distributed.planner import EmbeddingShardingPlanner, Topology
+    from torchrec.distributed.types import ShardingPlan
+    from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper, RowWiseAdagrad
+    from torchrec.optim.optimizers import in_backward_optimizer_filter
+    from torchrec.optim.warmup import WarmupOptimizer, WarmupPolicy, WarmupStage
+    from torchrec.streamable import Pipelineable
 
 CPU = torch.device("cpu")
 TABLES = {"a": (51, 16, ["x", "y"]), "b": (20, 32, ["z"]), "c": (9, 16, ["x"]), "d": (3, 16, ["w"])}
@@ -301,7 +303,7 @@ def test_the_other_sides_checkpoint_resumes(results, side, rule, sharding):
     torch.testing.assert_close(found, results.of(f"saved {rule}", side), atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("case", map(" ".join, UNSHARDED))
+@pytest.mark.parametrize("case", [" ".join(each) for each in UNSHARDED])
 def test_it_gives_what_the_unsharded_model_gives(results, case):
     for found, expected in results.of(case, "dispatch"):
         torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)

@@ -1,10 +1,11 @@
 """What TorchRec wraps around a sharded collection, on our stand-in and on real FBGEMM."""
 
+import warnings
+
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.optim import _apply_optimizer_in_backward as in_backward
 
 import support
 from support import fbgemm_sides
@@ -12,14 +13,16 @@ from support import fbgemm_sides
 pytestmark = pytest.mark.host
 torchrec = support.optional_module("torchrec")
 
-from torchrec.distributed import DistributedModelParallel, sharding_plan  # noqa: E402
-from torchrec.distributed.types import ShardingPlan  # noqa: E402
-from torchrec.modules import (  # noqa: E402  # noqa: E402
-    feature_processor_,
-    fp_embedding_modules,
-    mc_embedding_modules,
-    mc_modules,
-)
+with warnings.catch_warnings(action="ignore"):
+    from torch.distributed.optim import _apply_optimizer_in_backward as in_backward
+    from torchrec.distributed import DistributedModelParallel, sharding_plan
+    from torchrec.distributed.types import ShardingPlan
+    from torchrec.modules import (
+        feature_processor_,
+        fp_embedding_modules,
+        mc_embedding_modules,
+        mc_modules,
+    )
 
 CPU, NAMES, ROWS = torch.device("cpu"), ["a", "b"], 16
 

@@ -4,6 +4,7 @@ import copy
 import functools
 import io
 import itertools
+import warnings
 
 import pytest
 import torch
@@ -15,14 +16,15 @@ from support import fbgemm_sides
 pytestmark = pytest.mark.host
 torchrec = support.optional_module("torchrec")
 
-from torchrec.distributed.global_settings import set_propogate_device  # noqa: E402
-from torchrec.distributed.planner import ParameterConstraints  # noqa: E402
-from torchrec.fx import symbolic_trace  # noqa: E402
-from torchrec.inference.modules import quantize_inference_model, shard_quant_model  # noqa: E402
-from torchrec.modules.fused_embedding_modules import fuse_embedding_optimizer  # noqa: E402
-from torchrec.quant.embedding_modules import (  # noqa: E402
-    quant_prep_enable_quant_state_dict_split_scale_bias_for_types as with_scales_apart,
-)
+with warnings.catch_warnings(action="ignore"):
+    from torchrec.distributed.global_settings import set_propogate_device
+    from torchrec.distributed.planner import ParameterConstraints
+    from torchrec.fx import symbolic_trace
+    from torchrec.inference.modules import quantize_inference_model, shard_quant_model
+    from torchrec.modules.fused_embedding_modules import fuse_embedding_optimizer
+    from torchrec.quant.embedding_modules import (
+        quant_prep_enable_quant_state_dict_split_scale_bias_for_types as with_scales_apart,
+    )
 
 CODES = {8: torch.qint8, 4: torch.quint4x2, 2: torch.quint2x4}
 NAMES, ROWS, DIM = ["a", "b", "c"], 300, 256
