@@ -23,7 +23,7 @@ TOLERATED = 1 / 8
 
 
 def likeliest_format(
-    data: NDArray[np.uint8], candidates: Collection[RowFormat]
+    data: NDArray[np.uint8], candidates: Collection[RowFormat], dim: int
 ) -> RowFormat | None:
     """Which of these packed formats the host rows `data` are in, or None if that is in doubt.
 
@@ -32,7 +32,8 @@ def likeliest_format(
     sample = _sample(data)
     if not len(sample):
         return None if data.any() else next(iter(candidates))
-    misfit = {row: _misfit(sample, row) for row in candidates}
+    measure = _misfit_of_one_value if dim == 1 else _misfit
+    misfit = {row: measure(sample, row) for row in candidates}
     best, *others = sorted(candidates, key=misfit.__getitem__)
     return best if all(_is_clear(misfit[best], misfit[other]) for other in others) else None
 
@@ -58,6 +59,19 @@ def check_layout(data: NDArray[np.uint8], row: RowFormat, name: str) -> None:
                 f'{name} is not in the "{row.layout}" layout at {row.bits} bits, where it would'
                 f" have scales such as {scales}. {_advice(other, row.bits)}"
             )
+
+
+def ends_with_zeros(data: NDArray[np.uint8], row: RowFormat, dim: int) -> bool:
+    """Whether, in a sample, the spare bits after each row's last code and any padding are zeros."""
+    sample = _sample(data)
+    codes = row.decode(row.separated(dim, sample)[0])
+    return not (codes[:, dim:].any() or sample[:, row.width(dim) :].any())
+
+
+def share_of_codes(data: NDArray[np.uint8], row: RowFormat, dim: int) -> float:
+    """How much of the codes' range a sample's rows span. A min-max quantizer's span all of it."""
+    codes = row.decode(row.separated(dim, _sample(data))[0])[:, :dim]
+    return float(np.ptp(codes, axis=1).mean()) / (2**row.bits - 1) if codes.size else 0
 
 
 def _is_clear(lower: float, higher: float) -> bool:
@@ -106,3 +120,14 @@ def _odd(sample: NDArray[np.uint8], row: RowFormat) -> NDArray[Any]:
 
 def _misfit(sample: NDArray[np.uint8], row: RowFormat) -> float:
     return float(_odd(sample, row).mean())
+
+
+@np.errstate(all="ignore")
+def _misfit_of_one_value(sample: NDArray[np.uint8], row: RowFormat) -> float:
+    """There a scale is 1 and unused, or only mends the bias's rounding, with either sign."""
+    (scale, bias), code = _params(sample, row).T, row.separated(1, sample)[0][:, 0]
+    size = np.abs(scale)
+    is_usual = (size == 2.0**-24) | ((size > 0) & (code >= 2**row.bits // 2))
+    is_usual &= size * code <= np.abs(bias) / 2**9 + 2.0**-23
+    is_usual |= (scale == 1) & (code == 0)
+    return 1 - float((is_usual & np.isfinite(bias)).mean())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..arrays.tensors import host_view, packed_bytes
 from ..tables.formats import ROW_FORMATS, row_format
-from ..tables.layout_evidence import likeliest_format
+from ..tables.layout_evidence import ends_with_zeros, likeliest_format, share_of_codes
 from ..tables.rows import RowFormat
 from .calls import refuse_script, type_name
 from .layouts import Rows
@@ -140,32 +140,29 @@ def _unmarked_format(data: Tensor, dtype: str | None, dim: int, own: Rows) -> Ro
     if dtype is not None:
         return row_format(dtype, "tbe")
     host, width = host_view(data.cpu()), data.shape[1]
-    rows = [row for row in ROW_FORMATS.values() if row.is_packed and _may_hold(row, dim, host)]
+    rows = [row for row in ROW_FORMATS.values() if row.is_packed and width in _widths(row, dim)]
     if not rows:
         raise ValueError(f"no table of {dim} columns has rows of {width} bytes")
-    # Scales tell only their own place. Of the formats that share it, the widest is the true one.
-    rows.sort(key=lambda row: (row.width(dim), row.dtype == own.dtype))
-    found = likeliest_format(host, {(row.layout, row.params): row for row in rows}.values())
-    if found is None and dim == 1:  # Its scale only mends its bias's rounding, so may be negative.
-        found = next(
-            (r for r in rows if r.layout == "fused" and not (host[:, 0] >> r.bits).any()), None
+    rows = [row for row in rows if row.bits == 8 or ends_with_zeros(host, row, dim)] or rows
+    # Scales tell only their own place. Of the formats that share it, the codes tell the true one.
+    rows.sort(key=lambda row: (share_of_codes(host, row, dim), row.dtype == own.dtype))
+    rows = list({(row.layout, row.params): row for row in rows}.values())
+    found = likeliest_format(host, rows, dim)
+    if found is None and dim == 1 and own.layout == "fused":
+        # A few such rows may fit both layouts, and `convert` has only ever written this one.
+        found = next((row for row in rows if row.layout == "fused"), None)
+    if found is None:
+        names = " or ".join(f'"{row.name}"' for row in rows)
+        raise ValueError(
+            f"it may be {names}; decode it with Table.from_packed, and load the floats"
         )
-    if found is not None:
-        place = found.layout, found.params, found.width(dim)
-        rows = [row for row in rows if (row.layout, row.params, row.width(dim)) == place]
-        if len(rows) == 1 or dim == 1 or found.dtype == own.dtype:
-            return found
-    names = " or ".join(f'"{row.name}"' for row in rows)
-    raise ValueError(f"it may be {names}; decode it with Table.from_packed, and load the floats")
+    return found
 
 
-def _may_hold(row: RowFormat, dim: int, data: Any) -> bool:
-    """TorchRec pads its rows with zeros, which a last column of codes would hardly be."""
+def _widths(row: RowFormat, dim: int) -> tuple[int, int]:
+    """Without and with TorchRec's padding."""
     width = row.width(dim)
-    if row.layout != "tbe" or data.shape[1] == width:
-        return bool(data.shape[1] == width)
-    is_padded = data.shape[1] == width + -width % TORCHREC_ALIGNMENT
-    return is_padded and (data[:, width - 1].any() or not data[:, row.param_bytes :].any())
+    return width, width + -width % TORCHREC_ALIGNMENT * (row.layout == "tbe")
 
 
 def own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:

@@ -32,7 +32,7 @@ def test_the_scales_tell_the_layout(rng, kind, bits):
         values[3], values[5] = 0, 0.5
         for layout, other in (("fused", "tbe"), ("tbe", "fused")):
             rows = packed(values, bits, layout)
-            assert likeliest_format(rows, formats.values()) is formats[layout], (dim, layout)
+            assert likeliest_format(rows, formats.values(), dim) is formats[layout], (dim, layout)
             assert Table.from_packed(rows, bits, dim, layout).shape == (200, dim)
             with pytest.raises(ValueError, match=f'not in the "{other}".* layout="{layout}"'):
                 Table.from_packed(rows, bits, dim if other == "tbe" else None, other)
@@ -72,8 +72,8 @@ def test_true_tables_of_odd_values_are_not_refused(rng):
 
 def test_doubt_is_none_and_zeros_fit_any_layout(rng):
     formats = [row_format("int4", "tbe"), row_format("int4", "fused")]
-    assert likeliest_format(rng.integers(0, 256, (99, 16), np.uint8), formats) is None
+    assert likeliest_format(rng.integers(0, 256, (99, 16), np.uint8), formats, 8) is None
     both = np.tile(np.float16([0.5, -1]).view(np.uint8), (99, 4))
-    assert likeliest_format(both, formats) is None
-    assert likeliest_format(np.zeros((99, 16), np.uint8), formats) is formats[0]
-    assert likeliest_format(np.zeros((0, 16), np.uint8), formats) is formats[0]
+    assert likeliest_format(both, formats, 8) is None
+    assert likeliest_format(np.zeros((99, 16), np.uint8), formats, 8) is formats[0]
+    assert likeliest_format(np.zeros((0, 16), np.uint8), formats, 8) is formats[0]

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -10,6 +11,7 @@ from torch.testing import assert_close
 import support
 from dispatch import Table
 from dispatch.torch import TableBatchedEmbeddingBag, convert
+from support.examples import EFFORT
 from support.torch_models import DIM, ROWS, Model, assert_same_bits, batch, through_a_file
 
 MARGINS = {None: 0, "bfloat16": 0.02, "int8": 0.02, "int4": 0.4, "int2": 1.5}
@@ -63,6 +65,57 @@ def test_unmarked_rows_are_told_by_their_scales(dtype):
         model = TableBatchedEmbeddingBag([Table.from_array(torch.zeros_like(values), dtype, own)])
         model.load_state_dict({"tables.0.weight": torch.from_numpy(table.data)})
         assert_close(model.tables[0].weight, torch.from_numpy(table.to_array()), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("values", [[[9.187]], [[1, 2], [4, 3]], [[3, 2, 1, 5, 0]] * 9])
+@pytest.mark.host
+def test_unmarked_rows_of_one_shape_are_told_by_their_codes(values):
+    for saved, own in itertools.product(["int8", "int4", "int2"], repeat=2):
+        table = Table.from_array(values, saved, "tbe", method="minmax")
+        padded = np.pad(table.data, ((0, 0), (0, 16 - table.data.shape[1])))
+        model = TableBatchedEmbeddingBag([Table.from_array(np.zeros_like(values), own, "tbe")])
+        model.load_state_dict({"tables.0.weight": torch.tensor(padded)})
+        again = table if saved == own else Table.from_array(table.to_array(), own, "tbe")
+        assert_close(model.tables[0].weight, torch.tensor(again.to_array()))
+
+
+@pytest.mark.host
+def test_unmarked_rows_of_one_value():
+    values = torch.tensor([[0.0625], [-0.11], [0.09]], device="cpu")
+    for saved, own in itertools.product(["fused", "tbe"], repeat=2):
+        table = Table.from_array(values, "int4", saved, method="minmax")
+        model = TableBatchedEmbeddingBag([Table.from_array(0 * values, "int4", own)])
+        model.load_state_dict({"tables.0.weight": torch.from_numpy(table.data)})
+        assert_close(model.tables[0].weight, values, atol=1e-4, rtol=0)
+
+
+@pytest.mark.host
+def test_random_checkpoints_give_their_values_or_an_error(rng):
+    formats = [*itertools.product(["int8", "int4", "int2"], ["fused", "tbe"]), ("float16", None)]
+    refused = 0
+    for _ in range(60 * EFFORT):
+        shape = rng.choice([1, 3, 9, 70]), rng.integers(1, rng.choice([12, 70]))
+        values = (rng.standard_normal(shape) + rng.choice([0, 0, 3])) * 10 ** rng.uniform(-3, 1)
+        values[rng.random(len(values)) < rng.choice([0, 0.3])] = 0
+        saved, own = (Table.from_array(values, *formats[at]) for at in rng.integers(7, size=2))
+        state = TableBatchedEmbeddingBag([saved]).state_dict()
+        if not (is_marked := rng.random() < 0.4 or saved.layout == "plain"):
+            saved = Table.from_array(values, saved.dtype, saved.layout, method="minmax")
+            padding = -saved.data.shape[1] % 16 * (saved.layout == "tbe") * rng.integers(2)
+            state = {"tables.0.weight": torch.tensor(np.pad(saved.data, ((0, 0), (0, padding))))}
+        own.set_rows(range(len(own)), np.zeros(shape))
+        model, wanted = TableBatchedEmbeddingBag([own]), saved.to_array()
+        try:
+            model.load_state_dict(state)
+        except RuntimeError as error:
+            assert not is_marked and "it may be" in str(error)
+            refused, wanted = refused + 1, 0 * wanted
+        # Storing it another way may quantize it again.
+        again = Table.from_array(wanted, own.dtype, own.layout).to_array()
+        found = model.tables[0].weight.detach().numpy()
+        off, least, size = map(np.linalg.norm, (found - wanted, again - wanted, wanted))
+        assert off <= 1.1 * least + 1e-6 * size, (saved, own, is_marked)
+    assert refused < 20 * EFFORT
 
 
 def test_a_damaged_entry_is_an_error_that_changes_nothing():
