@@ -45,7 +45,7 @@ RECORDS: dict[str, Any] = {
 }
 _RECORD_NAMES = {kind: name for name, kind in RECORDS.items()}
 # All that running a damaged step or reading a damaged input can raise.
-_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def entries(
@@ -80,7 +80,7 @@ def program_in(saved: Saved, is_copied: bool) -> tuple[NestedInput, list[Routine
                     raise ValueError("it lacks steps for the usual sizes")
                 return inputs, [_routine(reader, inputs, routine) for routine in listed], e
         raise ValueError("its description lacks a part")
-    except _DAMAGE as error:
+    except DAMAGE as error:
         where = " ".join(getattr(error, "__notes__", ()))
         raise ValueError(f"it is inconsistent{f' {where}' * bool(where)}: {error}") from None
 

@@ -13,6 +13,7 @@ import pytest
 import dispatch
 import support
 from dispatch.program.steps import KINDS
+from support.examples import EFFORT
 
 STORED = (support.ROOT / "tests/stored/program-v3.safetensors").read_bytes()
 HEADER_END = 8 + int.from_bytes(STORED[:8], "little")
@@ -22,24 +23,7 @@ CALL = (
     {"ids": [[1] * 5] * 3},
 )
 CODE = "__import__('os').environ.update(PROGRAM_RAN='1')"
-ODD = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    3,
-    2**24,
-    2**31 - 1,
-    2**40,
-    10**30,
-    0.5,
-    float("nan"),
-    "",
-    CODE,
-    [],
-    {},
-]
+ODD = [None, True, -1, 0, 1, 3, 2**24, 2**31 - 1, 2**40, 10**30, 0.5, np.nan, "", CODE, [], {}]
 ODD += [{"value": [0]}, {"value": [-1]}, {"value": [99]}, {"type": ["object"]}, {"table": ["0"]}]
 
 
@@ -61,14 +45,9 @@ def load(tmp_path):
 
 
 def paths_in(value, path=()):
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
-    for key, item in items:
+    if not isinstance(value, dict | list):
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         yield (*path, key)
         yield from paths_in(item, (*path, key))
 
@@ -76,7 +55,7 @@ def paths_in(value, path=()):
 def test_any_change_to_the_description(load):
     load(described())(*CALL)
     rng, paths, refused = random.Random(0), list(paths_in(described())), 0
-    for _ in range(300):
+    for _ in range(300 * EFFORT):
         description, (*path, key) = described(), rng.choice(paths)
         holder = functools.reduce(operator.getitem, path, description)
         other = functools.reduce(operator.getitem, rng.choice(paths), described())
@@ -92,15 +71,16 @@ def test_any_change_to_the_description(load):
         str(program)
         with contextlib.suppress(IndexError, TypeError, ValueError):
             program(*CALL)
-    assert refused > 220 and "PROGRAM_RAN" not in os.environ
+    assert refused > 220 * EFFORT and "PROGRAM_RAN" not in os.environ
 
 
 def test_changed_and_missing_bytes(tmp_path):
     rng = random.Random(0)
-    for trial in range(60):
+    for _ in range(60 * EFFORT):
         content = bytearray(STORED)
         content[rng.randrange(HEADER_END)] = rng.choice(b'0123456789-"[]{},e\xff')
-        (path := tmp_path / f"{trial}.safetensors").write_bytes(content)
+        (path := tmp_path / "damaged.safetensors").unlink(missing_ok=True)
+        path.write_bytes(content)
         with contextlib.suppress(ValueError):
             program = dispatch.Program.load(path)
             with contextlib.suppress(IndexError, TypeError):

@@ -1,5 +1,6 @@
 """Each reader either gives a usable value for a damaged file or names the file in a ValueError."""
 
+import contextlib
 import json
 import re
 import warnings
@@ -17,15 +18,10 @@ from dispatch.tuning.arm import results as gemm_results
 from dispatch.tuning.arm import strategies as gemm_strategies
 from dispatch.workloads import jobs, products
 from support import W
+from support.damage import damaged, damaged_tensors, read
 from support.examples import examples
 
 STORED = support.ROOT / "tests" / "stored"
-TOKEN = re.compile(rb'"[^"\\]*"|[\w.]+|\[[^][]*\]')
-WRONG_TOKENS = (
-    *(b"", b"0", b"-1", b"3", b"1.5", b"1e999", b"NaN", b"9" * 20, b"9" * 400, b"true", b"null"),
-    *(b'""', b'"x"', b'"0"', b'"7"', b'"\\u0000"', b'"~nobody"', b"[]", b"[[]]", b"{}", b"\xff"),
-    *(b'"int4"', b'"split"', b'"tbe"', b'"adam"', b'"F16"', b'"I64"'),
-)
 CONFIG = b"""backend = "numpy"
 prefer = ["avx2", "neon"]
 threads = 2
@@ -36,44 +32,9 @@ backend = "numpy"
 """
 
 
-def damaged(data, content):
-    """With one value replaced, or bytes cut off, changed, dropped or repeated."""
-    kind = data.draw(st.sampled_from(["value"] * 4 + ["cut", "byte", "drop", "repeat"]))
-    if kind == "value":
-        start, end = data.draw(st.sampled_from([m.span() for m in TOKEN.finditer(content)]))
-        return content[:start] + data.draw(st.sampled_from(WRONG_TOKENS)) + content[end:]
-    start = data.draw(st.integers(0, len(content) - 1))
-    end = start + data.draw(st.integers(1, 20))
-    if kind == "byte":
-        return content[:start] + data.draw(st.binary(min_size=1, max_size=1)) + content[start + 1 :]
-    rest = {"cut": b"", "drop": content[end:], "repeat": content[start:end] + content[start:]}
-    return content[:start] + rest[kind]
-
-
-def damaged_tensors(data, content):
-    """Mostly with a header of the right length, so that the damage gets past the first check."""
-    if content.startswith(b"\x93NUMPY") or data.draw(st.integers(0, 4)) == 4:
-        return damaged(data, content)
-    end = 8 + int.from_bytes(content[:8], "little")
-    header = damaged(data, content[8:end].rstrip())
-    return len(header).to_bytes(8, "little") + header + content[end:]
-
-
 def stored(data, kind):
     """A file of any format version."""
     return data.draw(st.sampled_from(sorted(STORED.glob(f"{kind}-v*.safetensors"))))
-
-
-def read(path, content, reader):
-    """What the reader gives, or None if it refuses the file."""
-    note(content)
-    path.unlink(missing_ok=True)  # An earlier example may still have it mapped.
-    path.write_bytes(content)
-    try:
-        return reader(path)
-    except ValueError as error:
-        assert path.name in str(error)
-    return None
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +77,28 @@ def test_groups(folder, cpu_backend, data):
         bags = [0] * features, range(features + 1)
         pooled = dispatch.call("table_batched_embedding_bag", group, *bags, backend=cpu_backend)
         assert pooled.shape == (1, sum(group.dims))
+
+
+@examples(60)
+@given(data=st.data(), mmap=st.booleans())
+def test_keyed_tables_with_their_optimizers(folder, data, mmap):
+    kinds = ["keyed-table", "keyed-group", "keyed-optimizer"]
+    loaders = [dispatch.KeyedTable.load, dispatch.TableGroup.load, lambda path, _: optim.load(path)]
+    parts = [load(stored(data, kind), mmap) for kind, load in zip(kinds, loaders, strict=True)]
+    at = data.draw(st.integers(0, 2))
+    content = damaged_tensors(data, stored(data, kinds[at]).read_bytes())
+    parts[at] = read(folder / "keyed", content, lambda path: loaders[at](path, mmap))
+    if parts[at] is None:
+        return
+    table, optimizer = parts[1].tables[1] if at == 1 else parts[0], parts[2]
+    before = dict(zip(table, table.to_array().tolist(), strict=True))
+    optimizer.lr, since = 0, table.version
+    with contextlib.suppress(ValueError):  # A smaller table may be full, or the state not fit it.
+        dispatch.ops.table_batched_update(table, [[0, 77, 77]], None, [[1, 1]], optimizer)
+    written, removed = table.changes(since)
+    kept = sorted(before.keys() - set(removed))
+    assert set(table) == {*kept, *written}
+    np.testing.assert_array_equal(table[kept], [before[key] for key in kept])
 
 
 @examples(100)
