@@ -11,6 +11,8 @@ extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "docs/index"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*", "plugins/*/README.md"]
 html_theme = "furo"
+html_static_path = html_css_files = ["site.css"]
+html_title = f"dispatch {release}"
 html_show_copyright = False
 myst_heading_anchors = 3
 default_role = "literal"

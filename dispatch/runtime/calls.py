@@ -17,9 +17,10 @@ from .spec import Arguments, OpSpec
 
 
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Run an op on the fastest kernel, or on `backend=`, which runs it or raises BackendError.
+    """Run an op on the kernel that is estimated, or was measured, to be fastest.
 
-    An op with one result writes it to `out=`, if that is given.
+    `backend=` names one that runs it or raises BackendError. An op with one result writes it to
+    `out=`, if that is given.
     """
     # All written out: a further Python frame would add a tenth to a small call, and so would
     # declaring those two keywords.
