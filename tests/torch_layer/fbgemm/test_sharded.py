@@ -113,6 +113,17 @@ def batch(kind, step, rank=None):
     return Batch(torchrec.KeyedJaggedTensor(list(HEIGHTS), ids, weights, lengths, **options))
 
 
+def expanded(given):
+    """A variable batch with its repeats written out, since an unsharded sequence has none."""
+    features = given.features
+    if not features.variable_stride_per_key():
+        return given
+    pairs = zip(*features.inverse_indices(), strict=True)
+    bags = [features[name].to_dense()[at] for name, inverse in pairs for at in inverse]
+    lengths = torch.tensor([len(bag) for bag in bags])
+    return Batch(torchrec.KeyedJaggedTensor(list(HEIGHTS), torch.cat(bags), lengths=lengths))
+
+
 def fill(state):
     """With values that depend only on the name, however a tensor is sharded."""
     for name, value in state.items():
@@ -218,7 +229,8 @@ def beside_unsharded(kind, sharding, rule):
     moments = {table: torch.zeros(2, *table.shape) for table in tables}
     for step in range(1, 5):
         whole.zero_grad()
-        losses, values = zip(*(whole(batch(kind, step, rank)) for rank in range(2)), strict=True)
+        batches = [expanded(batch(kind, step, rank)) for rank in range(2)]
+        losses, values = zip(*map(whole, batches), strict=True)
         (sum(losses) / 2).backward()
         expected.append(values[dist.get_rank()])
         for table, (m, v) in moments.items():
