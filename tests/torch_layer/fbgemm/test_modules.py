@@ -159,6 +159,11 @@ def test_dense_gradients_add_up_and_stay_apart():
         stepped(*bags(), batch_size_per_feature_per_rank=sizes).backward(-grad)
     expected = torch.cat([table.flatten() for table in stepped.split_embedding_weights()])
     assert_close(sum(gradients), expected)
+    gradients.clear()
+    step(module)
+    once = module.weights.grad.clone()
+    step(module), step(module)
+    assert_close(module.weights.grad, 3 * once)
     result = module(*bags(), torch.ones(5, requires_grad=True))
     module.init_embedding_weights_uniform(0, 1)
     with pytest.raises(RuntimeError, match="modified by an inplace"):
