@@ -18,6 +18,8 @@ export PATH := $(BIN):$(PATH)
 export DISPATCH_TEST_STRICT := $(STRICT)
 
 files_under = $(shell find $(1) -type f -not -path '*/tests/*' -not -path '*/__pycache__/*')
+# Tests start hundreds of Pythons. With PYTHONDONTWRITEBYTECODE each would compile the checkout anew.
+compile_checkout = $(1) -m compileall -q dispatch plugins/opencl/dispatch_opencl tests/support
 # Builds a CPU plugin in a folder and installs it in that folder's site/, outside the environment.
 install_aside = rm -rf $(1)/site && CMAKE_BUILD_PARALLEL_LEVEL=$$(getconf _NPROCESSORS_ONLN) $(PIP) \
 	--no-build-isolation --no-deps --target $(1)/site -Cbuild-dir=$(1)/cmake
@@ -43,7 +45,7 @@ TEST_NEEDS := $(STAMPS)/extra-test
 CI_TARGETS :=
 
 .DEFAULT_GOAL := demo
-.PHONY: apt-packages bench ci clean demo format install lint peers test
+.PHONY: apt-packages bench ci ci-lint clean demo format install lint peers test
 
 include $(sort $(wildcard plugins/*/targets.mk examples/*/targets.mk tools/*.mk))
 
@@ -59,6 +61,7 @@ bench: install peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 install: $(STAMPS)/core $(CPU_BACKENDS:%=$(STAMPS)/cpu-%)
+	@$(call compile_checkout,$(BIN)/python)
 
 peers: $(STAMPS)/peers
 
@@ -76,13 +79,20 @@ format: $(STAMPS)/extra-lint
 	$(BIN)/ruff format --quiet .
 	@$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
-# What CI runs beyond `make lint` and `make test`. It tests the wheels that it would release, which
-# also saves compiling them twice. Pip's work comes first, so that the checks can run side by side.
-ci: peers $(TEST_NEEDS) $(addprefix $(STAMPS)/extra-,build dist docs examples)
-	$(MAKE) $(SIDE_BY_SIDE) dist
+# Begun last, one of these would run on with the other core idle.
+CI_LONGEST := test-torch ci-python test-$(FOREIGN_BACKEND) test-dist test-cuda
+
+# What CI runs beyond `make test`. It tests the wheels that it would release, which also saves
+# compiling them twice. One pip at a time writes to the environment, and none beside the checks.
+ci: $(addprefix $(STAMPS)/extra-,build dist)
+	$(MAKE) $(SIDE_BY_SIDE) ci-lint dist
 	$(MAKE) WHEELS=dist install demo
-	$(MAKE) $(SIDE_BY_SIDE) WHEELS=dist $(CI_TARGETS)
+	$(MAKE) $(SIDE_BY_SIDE) WHEELS=dist $(filter $(CI_TARGETS),$(CI_LONGEST)) \
+		$(filter-out $(CI_LONGEST),$(CI_TARGETS))
 	$(MAKE) WHEELS=dist ARGS=--check op-table
+
+ci-lint:
+	$(MAKE) --jobs=1 peers $(addprefix $(STAMPS)/extra-,docs examples) lint
 
 apt-packages:
 	@echo $(sort $(APT_PACKAGES))
@@ -97,9 +107,10 @@ $(STAMPS)/core: pyproject.toml | $(BIN)/python
 	$(PIP) --editable .
 	@mkdir -p $(@D) && touch $@
 
+# By name, pip takes the core as it is installed and does not build it again.
 .PRECIOUS: $(STAMPS)/extra-%
 $(STAMPS)/extra-%: $(STAMPS)/core
-	$(PIP) --editable '.[$*]'
+	$(PIP) 'dispatch-kernels[$*]'
 	@touch $@
 
 # Without isolation the build folder stays valid, so a rebuild compiles only what changed.

@@ -92,6 +92,7 @@ cross-install-$(1): build/cross-$(1)/env/pyvenv.cfg $(if $(WHEELS),,build/cross-
 	rm -rf build/cross-$(1)/env/lib/python*/site-packages/dispatch_$(1)*
 	$(BIN)/python -m zipfile --extract $(or $(WHEELS),build/cross-$(1)/wheel)/dispatch_$(1)-*.whl \
 		build/cross-$(1)/env/lib/python*/site-packages
+	$(call compile_checkout,$(BIN)/python) build/cross-$(1)/env/lib/python*/site-packages/dispatch_$(1)
 endef
 
 $(foreach plugin,$(CPU_PLUGINS),$(eval $(call cpu_plugin_rules,$(plugin))))

@@ -9,7 +9,7 @@ test-real-table: install $(STAMPS)/extra-test $(STAMPS)/extra-examples
 
 # mpich brings mpiexec. Where it has no wheel, the MPI tests skip.
 $(STAMPS)/mpi: | $(STAMPS)/core
-	$(PIP) --editable '.[mpi]' mpich || echo 'There is no MPI.'
+	$(PIP) 'dispatch-kernels[mpi]' mpich || echo 'There is no MPI.'
 	@touch $@
 
 .PHONY: bench-sharded

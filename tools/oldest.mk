@@ -26,4 +26,5 @@ $(OLDEST)/installed: tools/oldest.py pyproject.toml $(wildcard */*/pyproject.tom
 	rm -rf $(OLDEST)
 	$(PIP) --only-binary :all: --no-compile --no-warn-conflicts --target $(OLDEST) \
 		$$($(BIN)/python tools/oldest.py $(OLDEST_OF)) pandas
+	$(BIN)/python -m compileall -qq -x '/(tests|pandas)/' $(OLDEST)
 	@touch $@

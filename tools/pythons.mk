@@ -30,6 +30,7 @@ build/python-%/bin/python:
 # Building safetensors would need Rust.
 test-python-%: build/python-%/bin/python
 	$< -m pip install --quiet --only-binary safetensors --editable '.[build,test]'
+	$(call compile_checkout,$<)
 	PATH=$(abspath $(<D)):$$PATH CXX=$(CXX) $< -m pip install --quiet --no-build-isolation $(WERROR) \
 		-Cbuild-dir=$(abspath build/python-$*/cmake-$(PLUGIN)) \
 		-Ccmake.define.DISPATCH_NARROW_TILES=$(NARROW) \
