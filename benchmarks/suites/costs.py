@@ -2,13 +2,13 @@
 
 import functools
 import os
+import platform
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from importlib.metadata import Distribution
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,14 @@ import numpy as np
 import dispatch
 from dispatch.tuning.timing import race
 
-from ..backends import chosen_backend, cpu_plugins
+from ..backends import chosen_backend
 from ..harness import Cost
 
 ROOT = Path(__file__).parents[2]
 MB = 1e6
+PLUGINS = {"x86_64": ["avx2", "avx512"], "aarch64": ["neon"]}
+
+Command = Sequence[str | Path]
 
 FIRST_CALL = """
 import time, numpy
@@ -47,38 +50,67 @@ print(status("VmHWM") - before - result.nbytes)
 
 
 def costs() -> Iterator[Cost]:
-    backend, plugins = chosen_backend(), cpu_plugins()
-    installed = ", ".join(["the core", *plugins])
-    first_call = seconds_in_new_process(FIRST_CALL)
-    yield Cost(f"import and first call beyond NumPy's: {installed}", first_call * 1e3, 100, "ms")
-    yield Cost(f"installed: {installed}", _installed_bytes(plugins.values()) / MB, 10, "MB")
-    for name in dict.fromkeys([backend, "numpy"]):
+    for name in dict.fromkeys([chosen_backend(), "numpy"]):
         if sys.platform == "linux":
-            memory = _printed_by(MEMORY, name) / MB
+            memory = _printed_by([sys.executable, "-c", MEMORY, name]) / MB
             yield Cost(f"memory of 4M look-ups beyond the result, {name}", memory, 64, "MB")
         yield Cost(f"time of ten times the look-ups, {name}", _scaling(name), 11, "x")
+    if sys.platform == "linux" and platform.machine() in PLUGINS:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from _from_a_fresh_clone(Path(folder))
+
+
+def _from_a_fresh_clone(clone: Path) -> Iterator[Cost]:
+    """Of the last commit. Each plugin is built once, and make's stamps tell how long that took."""
+    subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+    python, stamps = clone / ".venv/bin/python", clone / ".venv/stamps"
+    yield Cost("`make demo` in a fresh clone, on two cores", _make(clone, "demo"), 150, "s")
+    plugins = PLUGINS[platform.machine()]
     for name in plugins:
-        if (ROOT / "plugins" / name).is_dir():
-            yield Cost(f"building the {name} wheel", _build_seconds(name), 120, "s")
+        stamp = stamps / f"cpu-{name}"
+        if stamp.exists():
+            seconds = stamp.stat().st_mtime - (stamps / "extra-build").stat().st_mtime
+        else:
+            seconds = _make(clone, str(stamp.relative_to(clone)))
+        yield Cost(f"building and installing the {name} wheel, on two cores", seconds, 120, "s")
+
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", clone], check=True)
+    installed = f"the core, {' and '.join(plugins)}"
+    seconds = _median_printed_by([python, "-I", "-c", FIRST_CALL])
+    yield Cost(f"import and first call beyond NumPy's: {installed}", seconds * 1e3, 100, "ms")
+    files = filter(Path.is_file, clone.glob(".venv/lib/*/site-packages/dispatch*/**/*"))
+    sizes = {file: file.stat().st_size / MB for file in files}
+    bytecode = sum(size for file, size in sizes.items() if file.suffix == ".pyc")
+    detail = f"{bytecode:.1f} MB of it is pip's bytecode"
+    yield Cost(f"installed: {installed}", sum(sizes.values()), 10, "MB", detail)
 
 
-def _printed_by(script: str, *arguments: str, **variables: str) -> float:
-    command = [sys.executable, "-c", script, *arguments]
+def _make(clone: Path, target: str) -> float:
+    """The seconds that it takes, with no compiler cache and nothing of an outer make."""
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    variables = {
+        k: v for k, v in os.environ.items() if not k.startswith(("CMAKE_", "MAKE", "VENV"))
+    }
+    command = ["taskset", "--cpu-list", cores, "make", f"PYTHON={sys.executable}", target]
+    start = time.perf_counter()
+    subprocess.run(command, cwd=clone, env=variables, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def _printed_by(command: Command, **variables: str) -> float:
     return float(subprocess.check_output(command, env={**os.environ, **variables}))
+
+
+def _median_printed_by(command: Command, **variables: str) -> float:
+    runs = [_printed_by(command, **variables) for _ in range(10)]
+    return statistics.median(runs[1:])
 
 
 def seconds_in_new_process(script: str, *arguments: str) -> float:
     """What it prints, with compiled bytecode as after `pip install`. A checkout may have none."""
+    command = [sys.executable, "-c", script, *arguments]
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
-        runs = [_printed_by(script, *arguments, **variables) for _ in range(10)]
-    return statistics.median(runs[1:])
-
-
-def _installed_bytes(plugins: Iterable[Distribution]) -> int:
-    files = list(Path(dispatch.__file__).parent.rglob("*"))
-    files += [Path(file.locate()) for plugin in plugins for file in plugin.files or ()]
-    return sum(file.stat().st_size for file in files if file.is_file())
+        return _median_printed_by(command, PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=folder)
 
 
 def _scaling(backend: str) -> float:
@@ -89,11 +121,3 @@ def _scaling(backend: str) -> float:
     with dispatch.using(threads=1):
         small, large = race(calls).values()
     return large.median / small.median
-
-
-def _build_seconds(backend: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder]
-        subprocess.run([*command, str(ROOT / "plugins" / backend)], check=True)
-        return time.perf_counter() - start
