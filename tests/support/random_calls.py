@@ -275,9 +275,11 @@ def permute_sparse_features(d):
 def block_bucketize(d):
     lengths = d.lengths(d.size(4), d.size(5))
     indices = d.integers(0, d.pick(50, 2**31, 2**33, 2**63), lengths.sum())
-    blocks = d.integers(1, d.pick(9, 2**31, 2**62), len(lengths))
+    shards, most = d.size(9, 1), d.pick(9, 2**31, 2**62)
+    uneven = d.integers(0, most, (len(lengths), shards))
+    blocks = d.variant(d.integers(1, most, len(lengths)), uneven)
     weights = d.variant(None, d.items(len(indices)))
-    return Arguments(d.typed(lengths), indices, blocks, d.size(9, 1), weights)
+    return Arguments(d.typed(lengths), indices, blocks, shards, weights)
 
 
 def _slots(d):

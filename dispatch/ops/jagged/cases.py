@@ -177,6 +177,11 @@ def bucketize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
             f"{shards} shards, batch {batch}",
             Arguments(counts, indices, [1, 7, 1000, 2**33 + 1], shards, weights),
         )
+        sizes = rng.integers(0, [[2], [9], [2000], [2**63]], (4, shards))
+        yield Case(f"{shards} uneven shards", Arguments(counts, indices, sizes, shards, weights))
+    result = ([[[1, 0]], [[0, 0]], [[2, 1]]], [2, 4, 3, 1], None, [1, 0, 2, 3])
+    yield Case("literal, uneven", Arguments(lengths, ids, [[3, 0, 5]], 3), result=result)
+    yield failing("uneven block", ValueError, "block_sizes has -1", lengths, ids, [[3, -1]], 2)
     yield failing(
         "negative id",
         ValueError,

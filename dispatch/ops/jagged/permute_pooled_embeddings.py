@@ -14,8 +14,9 @@ from ...arrays.holders import Array, device_of
 from ...arrays.reading import as_array
 from ...arrays.transfers import download
 from ...runtime.operands import Lengths, Permutation, Values
+from ...runtime.recipes import FIRST_AXIS, Recipe
 from ...runtime.signature import Signature
-from ...runtime.spec import OpSpec, Prepared, Work
+from ...runtime.spec import Operands, OpSpec, Prepared, Work
 from ...tables.formats import has_direct_rows
 from ..definition import Examples, core_op, keyed_by
 from .arguments import as_items
@@ -46,17 +47,28 @@ def prepare(
     check_ndim(matrix, "pooled", 2)
     if matrix.dtype.hasobject or not has_direct_rows(matrix):
         matrix = as_items(matrix, "pooled", 2)
-    width, segments = _segments(_integers(dims, "dims"), _integers(permutation, "permutation"))
-    if width != matrix.shape[1]:
-        raise ValueError(f"dims sum to {width}, but pooled has {matrix.shape[1]} columns")
-    key = (device_of(matrix), matrix.itemsize, matrix.size.bit_length(), len(segments).bit_length())
-    return key, (matrix, segments)
+    sizes, order = _integers(dims, "dims"), _integers(permutation, "permutation")
+    key = (device_of(matrix), matrix.itemsize, matrix.size.bit_length(), len(sizes).bit_length())
+    return key, (matrix, _segments_across(matrix.shape[1], sizes, order))
 
 
-def _integers(value: Any, name: str) -> tuple[int, ...]:
-    array = download(as_indices(value, name, None))
+def guard(call: Recipe, pooled: Array, segments: Array) -> Operands:
+    lists = (call.argument("dims"), call.argument("permutation"))
+    matrix = call.batched("pooled", pooled, FIRST_AXIS)
+    return matrix, call.computed(_segments_across, pooled.shape[1], *lists)
+
+
+def _integers(value: Any, name: str) -> Array:
+    array = as_indices(value, name, None)
     check_ndim(array, name, 1)
-    return tuple(array.tolist())
+    return array
+
+
+def _segments_across(columns: int, *lists: Array) -> NDArray[np.int64]:
+    width, segments = _segments(*(tuple(download(each).tolist()) for each in lists))
+    if width != columns:
+        raise ValueError(f"dims sum to {width}, but pooled has {columns} columns")
+    return segments
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,6 +111,7 @@ SPEC = OpSpec(
     name=NAME,
     prepare=prepare,
     operands=PooledOperands,
+    guard=guard,
     describe=keyed_by(NAME, ["itemsize"], ["size", "segments"]),
     result=lambda signature, pooled, segments: (pooled.shape, pooled.dtype),
     reference=reference,

@@ -134,6 +134,17 @@ def permute_sparse_features(make, form):
     return (np.array([1, 0]), lengths, values, make.floats(len(values)) if form % 2 else None), {}
 
 
+def permute_pooled_embeddings(make, form):
+    pooled, dims = make.floats(make.count(), DIM), np.array([1, 2, make.pick(0, 0, 0, 1)])
+    return (pooled, dims, make.rng.permutation(3)), make.out(len(pooled), DIM)
+
+
+def block_bucketize(make, form):
+    lengths = make.lengths(2, make.count())
+    ids, sizes = make.ids(*make.nearly(lengths.sum())), 1 + make.lengths(*(2, 3)[: 1 + form // 3])
+    return (lengths, ids, sizes, 3, make.floats(len(ids)) if form % 2 else None), {}
+
+
 def lengths_to_offsets(make, form):
     lengths = make.lengths(make.count())
     return (lengths,), make.out(len(lengths) + 1, dtype=np.int64)

@@ -131,6 +131,7 @@ def _bucketing(draw):
     if draw.random() < 0.4:
         edges = [offsets_of(draw.ints(shards, 20)) for _ in range(features)]
         if blocks is not None:
+            blocks += draw.ints(features, 2)
             edges = [offsets_of(draw.ints(shards, 9, 1)) * int(count) for count in blocks]
     if draw.random() < 0.3:
         sizes *= draw.ints(features, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ...calls import call
 from .defining import opaque, resizable
-from .offsets import complete_cumsum, offsets_range, require, unsigned_divmod
+from .offsets import INDEX_TYPES, complete_cumsum, offsets_range, require, unsigned_divmod
 
 Results = tuple[Tensor | None, ...]
 
@@ -49,10 +50,11 @@ def _shapes(request: Request) -> Results:
 def _bucketize(request: Request) -> Results:
     """Lengths, ids, weights, places in the old bags, where each id went, and each id's shard."""
     ids, shards = request.indices, request.my_size
+    _check(request)
     lengths, is_bag = _by_feature(request)
     dealt = None
-    if ids.is_cpu and _has_plain_blocks(request):
-        operands = (lengths, ids, request.block_sizes, shards, request.weights)
+    if ids.is_cpu and (sizes := _shard_sizes(request)) is not None:
+        operands = (lengths, ids, sizes, shards, request.weights)
         with contextlib.suppress(ValueError):  # For a negative id. Other faults come again below.
             dealt = call("block_bucketize", ids, operands, {})
     if dealt is not None:
@@ -80,6 +82,22 @@ def _bucketize(request: Request) -> Results:
     )
 
 
+def _check(request: Request) -> None:
+    shards, features = request.my_size, request.block_sizes.numel()
+    if shards < 1:
+        raise ValueError(f"my_size must be at least 1, not {shards}")
+    if request.indices.dtype not in INDEX_TYPES or request.indices.ndim != 1:
+        raise ValueError("indices must be int32 or int64 in one axis")
+    for name in ("block_sizes", "total_num_blocks", "keep_orig_idx_per_feature"):
+        if (given := getattr(request, name)) is not None and given.shape != (features,):
+            raise ValueError(f"{name} has shape {tuple(given.shape)}, for {features} features")
+    # Without edges, each shard has the same number of blocks.
+    if (blocks := request.total_num_blocks) is not None:
+        unit = shards if request.block_bucketize_pos is None else 1
+        is_whole = ((blocks > 0) & (blocks % unit == 0)).all()
+        require(is_whole, f"total_num_blocks must be positive multiples of {unit}")
+
+
 def _placed(values: Tensor, places: Tensor) -> Tensor:
     return values.new_empty(values.shape).scatter_(0, places, values)
 
@@ -101,12 +119,20 @@ def _by_feature(request: Request) -> tuple[Tensor, Tensor | None]:
     return lengths.new_zeros(is_bag.shape).masked_scatter_(is_bag, lengths), is_bag
 
 
-def _has_plain_blocks(request: Request) -> bool:
-    return (
-        request.block_bucketize_pos is None
-        and request.total_num_blocks is None
-        and request.keep_orig_idx_per_feature is None
-    )
+def _shard_sizes(request: Request) -> Tensor | None:
+    """The kernel's `block_sizes`, or None if its rule is not the request's."""
+    sizes, blocks, shards = request.block_sizes, request.total_num_blocks, request.my_size
+    if request.keep_orig_idx_per_feature is not None or min(sizes.tolist(), default=0) < 1:
+        return None
+    if request.block_bucketize_pos is not None:
+        return _edges(request.block_bucketize_pos, len(sizes), shards).diff()
+    if blocks is None or (blocks == shards).all():
+        return sizes
+    # The rules differ only for ids past the last block.
+    ends = [*map(operator.mul, sizes.tolist(), blocks.tolist())]
+    if max(ends) >> 63 or (request.indices.numel() and int(request.indices.max()) >= min(ends)):
+        return None
+    return torch.tensor(ends) // shards
 
 
 def _owners_and_local_ids(request: Request, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -117,22 +143,11 @@ def _owners_and_local_ids(request: Request, lengths: Tensor) -> tuple[Tensor, Te
         (counts.sum() == len(ids)) & (lengths >= 0).all(),
         f"lengths must not be negative, and must sum to the number of indices, {len(ids)}",
     )
-    if shards < 1:
-        raise ValueError(f"my_size must be at least 1, not {shards}")
     feature = torch.repeat_interleave(counts, output_size=len(ids))
-
-    def for_each_id(name: str) -> Tensor:
-        given: Tensor = getattr(request, name)
-        if given.shape != (features,):
-            raise ValueError(f"{name} has shape {tuple(given.shape)}, for {features} features")
-        return given.long().index_select(0, feature)
-
     require((request.block_sizes >= 0).all(), "block_sizes must not be negative")
-    sizes, blocks = for_each_id("block_sizes"), ids.new_full((), shards)
-    if (total := request.total_num_blocks) is not None:
-        is_whole = ((total > 0) & (total % shards == 0)).all()
-        require(is_whole, f"total_num_blocks must be positive multiples of my_size, {shards}")
-        blocks = for_each_id("total_num_blocks")
+    sizes, blocks = request.block_sizes.long()[feature], ids.new_full((), shards)
+    if request.total_num_blocks is not None:
+        blocks = request.total_num_blocks.long()[feature]
     if request.indices.dtype is torch.int32:
         ids = ids & 0xFFFFFFFF
     turn, block = unsigned_divmod(ids, blocks)
@@ -154,7 +169,7 @@ def _owners_and_local_ids(request: Request, lengths: Tensor) -> tuple[Tensor, Te
         local = torch.where(is_inside, keys - edges.gather(1, owners[:, None])[:, 0], past)
         local, owners = torch.where(is_hashed, turn, local), torch.where(is_inside, owners, dealt)
     if request.keep_orig_idx_per_feature is not None:
-        return owners, torch.where(for_each_id("keep_orig_idx_per_feature") != 0, ids, local)
+        return owners, torch.where(request.keep_orig_idx_per_feature.bool()[feature], ids, local)
     return owners, ids if request.keep_orig_idx else local
 
 

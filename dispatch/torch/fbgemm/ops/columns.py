@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,8 +20,8 @@ _GROUPS = "str[][] keys, int[][] lengths, str[][] groups"
 
 
 @functools.lru_cache(maxsize=256)
-def _widths(edges: tuple[int, ...], order: tuple[int, ...], *inverse: tuple[int, ...]) -> list[int]:
-    """Checked against the inverse, which the gradient uses."""
+def _blocks(edges: tuple[int, ...], order: tuple[int, ...], *inverse: tuple[int, ...]) -> Any:
+    """The kernel's `dims` and `permutation`, checked against the inverse that the gradient uses."""
     widths = [end - start for start, end in itertools.pairwise(edges)]
     if sorted(order) != list(range(len(widths))):
         raise ValueError(f"permute_list must name each of {len(widths)} blocks once: {order}")
@@ -30,7 +31,7 @@ def _widths(edges: tuple[int, ...], order: tuple[int, ...], *inverse: tuple[int,
             "offset_dim_list must start at 0, and inv_offset_dim_list and inv_permute_list must"
             " undo the permutation"
         )
-    return widths
+    return np.array(widths, np.int64), np.array(order, np.int64)
 
 
 @step(lambda pooled, *_: pooled.new_empty(pooled.shape))
@@ -38,8 +39,7 @@ def _permuted_columns(
     pooled: Tensor, edges: Tensor, order: Tensor, inverse_edges: Tensor, inverse_order: Tensor
 ) -> Tensor:
     lists = [tuple(each.tolist()) for each in (edges, order, inverse_edges, inverse_order)]
-    operands = (pooled, _widths(*lists), lists[1])
-    permuted: Tensor = call("permute_pooled_embeddings", pooled, operands, {})
+    permuted: Tensor = call("permute_pooled_embeddings", pooled, (pooled, *_blocks(*lists)), {})
     return permuted
 
 

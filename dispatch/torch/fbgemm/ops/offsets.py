@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ....arrays.tensors import host_view
 from ....runtime import calls
 from ...private import assert_later
 from .defining import opaque
@@ -59,12 +60,13 @@ def check_ascending(edges: Tensor, name: str, end: int) -> None:
             f" not {edges.dtype} of shape {tuple(edges.shape)}"
         )
     if edges.numel():
-        holds = (edges[0] >= 0) & (edges[-1] <= end) & (edges[1:] >= edges[:-1]).all()
+        seen = host_view(edges) if edges.is_cpu else edges  # NumPy's small steps are quicker.
+        holds = (seen[0] >= 0) & (seen[-1] <= end) & (seen[1:] >= seen[:-1]).all()
         require(holds, f"{name} must never decrease, and must lie from 0 to {end}")
 
 
-def require(holds: Tensor, message: str) -> None:
-    if not holds.is_cpu:
+def require(holds: Any, message: str) -> None:
+    if isinstance(holds, Tensor) and not holds.is_cpu:
         assert_later(holds, message)
     elif not holds:
         raise ValueError(message)

@@ -24,6 +24,8 @@ def kernels(features: Collection[str]) -> list[Kernel]:
             lambda s: s["items"] * s["item_bytes"] / 12_000 + s["bags"] / 2000,
         ),
         native_kernel(
-            "block_bucketize", lambda s: s["items"] / 250 + s["bags"] / 2000, options=("weighted",)
+            "block_bucketize",
+            lambda s: s["items"] / 250 + s["bags"] / 2000,
+            options=("weighted", "uneven"),
         ),
     ]

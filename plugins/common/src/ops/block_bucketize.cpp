@@ -26,10 +26,31 @@ class Divisor {
   uint64_t value_, fast_below_, inverse_;
 };
 
+// One feature's blocks. They have one size, or else `edges` has each one's first id, and the end.
+struct Blocks {
+  Divisor size;
+  const uint64_t* edges;
+
+  // At least `count` for an id past them all.
+  DISPATCH_INLINE int64_t holding(uint64_t id, int64_t count) const {
+    if (!edges) return size.divide(id);
+    int64_t block = 0;
+    for (int64_t left = count + 1; left > 1; left -= left / 2)
+      block += left / 2 & -static_cast<int64_t>(edges[block + left / 2] <= id);
+    return block;
+  }
+  DISPATCH_INLINE uint64_t first_id(int64_t block) const {
+    return edges ? edges[block] : block * size.value();
+  }
+  DISPATCH_INLINE uint64_t size_of(int64_t block) const {
+    return edges ? edges[block + 1] - edges[block] : size.value();
+  }
+};
+
 // Some bags of one feature, numbered across the features, and their ids' positions.
 struct Span {
   int64_t first_bag, last_bag, begin, end;
-  Divisor block;
+  Blocks blocks;
 };
 
 struct Dealing {
@@ -55,7 +76,7 @@ struct Dealing {
       for (const int64_t end = position + length; position < end; ++position) {
         const int64_t id = read_once<Id>(self.ids.data, position);
         if (unlikely(id < 0)) throw InvalidInput{};
-        int64_t shard = span.block.divide(id);
+        int64_t shard = span.blocks.holding(id, shard_count);
         if (shard >= shard_count) shard = id - self.shards.divide(id) * shard_count;
         self.positions[position] = shard;
         ++counts[shard * bags + bag];
@@ -78,9 +99,9 @@ struct Dealing {
       const uint64_t id = read_once<Id>(self.ids.data, position);
       const int64_t shard = self.positions[position], place = next[shard]++;
       // In a block, the id is this close to its shard's first; any other lies past every block.
-      const uint64_t within = id - shard * span.block.value();
+      const uint64_t within = id - span.blocks.first_id(shard);
       reinterpret_cast<Id*>(self.new_ids)[place] =
-          static_cast<Id>(within < span.block.value() ? within : self.shards.divide(id));
+          static_cast<Id>(within < span.blocks.size_of(shard) ? within : self.shards.divide(id));
       self.positions[position] = place;
       if (self.weight_bytes == 4) {
         write(self.new_weights + 4 * place, read<uint32_t>(self.weights + 4 * position));
@@ -103,8 +124,9 @@ class BlockBucketize : public Runner {
     require(shards > 0, "at least one shard");
     Dealing dealing{call["lengths"].integers(), call["indices"].integers(), Divisor(shards)};
     const Schedule schedule(threads_, 4.0 * total + 0.5 * shards * features * batch);
-    const std::vector<Span> spans =
-        spans_of(dealing, call["block_sizes"].integers(), features, batch, schedule.tasks());
+    std::vector<uint64_t> edges;
+    const std::vector<Span> spans = spans_of(
+        dealing, blocks_of(call["block_sizes"], features, shards, edges), batch, schedule.tasks());
 
     dealing.new_lengths = lengths.result(call, {shards, features, batch});
     dealing.new_ids = ids.result(call, {total});
@@ -142,20 +164,41 @@ class BlockBucketize : public Runner {
   }
 
  private:
-  static std::vector<Span> spans_of(const Dealing& dealing, const Integers& blocks,
-                                    int64_t features, int64_t batch, int64_t tasks) {
-    require(blocks.count == features, "a block size for each feature");
+  // Uneven ones point into `edges`.
+  static std::vector<Blocks> blocks_of(Value given, int64_t features, int64_t shards,
+                                       std::vector<uint64_t>& edges) {
+    const Integers sizes = given.integers();
+    const bool is_uneven = given.array().ndim == 2;
+    require(sizes.count == features * (is_uneven ? shards : 1), "block sizes for each feature");
+    if (is_uneven) edges.resize(features * (shards + 1));
+    std::vector<Blocks> blocks;
+    for (int64_t feature = 0; feature < features; ++feature) {
+      const int64_t common = is_uneven ? 1 : sizes[feature];
+      if (common < 1) throw InvalidInput{};
+      uint64_t* const own = is_uneven ? &edges[feature * (shards + 1)] : nullptr;
+      for (int64_t shard = 0; own && shard < shards; ++shard) {
+        const int64_t size = sizes[feature * shards + shard];
+        if (size < 0) throw InvalidInput{};
+        own[shard + 1] = std::min(own[shard] + size, uint64_t{1} << 63);
+      }
+      blocks.push_back({Divisor(common), own});
+    }
+    return blocks;
+  }
+
+  static std::vector<Span> spans_of(const Dealing& dealing, const std::vector<Blocks>& blocks,
+                                    int64_t batch, int64_t tasks) {
+    const auto features = static_cast<int64_t>(blocks.size());
     // Shorter spans would have threads share cache lines of the counts.
     const int64_t step = std::max(kLeastBags, ceil_div(batch, tasks)), total = dealing.ids.count;
     std::vector<Span> spans;
     int64_t begin = 0;
     for (int64_t feature = 0; feature < features; ++feature) {
-      const int64_t block = blocks[feature], feature_end = (feature + 1) * batch;
-      if (block < 1) throw InvalidInput{};
+      const int64_t feature_end = (feature + 1) * batch;
       for (int64_t first = feature * batch; first < feature_end; first += step) {
         const int64_t last = std::min(first + step, feature_end);
         const int64_t end = begin + sum_of_lengths(dealing.lengths, first, last, total - begin);
-        spans.push_back({first, last, std::exchange(begin, end), end, Divisor(block)});
+        spans.push_back({first, last, std::exchange(begin, end), end, blocks[feature]});
       }
     }
     if (begin != total) throw InvalidInput{};
