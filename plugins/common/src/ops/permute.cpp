@@ -70,14 +70,20 @@ class PermuteSparseFeatures : public Runner {
     }
     if (starts[features] != total) throw InvalidInput{};
 
-    std::vector<Segment> rows(order.count), items(order.count);
+    // Features that stay neighbours move as one, as the bags of a rank's batch do.
+    std::vector<Segment> rows, items;
     int64_t moved = 0;
     for (int64_t position = 0; position < order.count; ++position) {
       const int64_t feature = order[position];
       if (feature < 0 || feature >= features) throw InvalidInput{};
-      rows[position] = {position, feature, 1};
-      items[position] = {moved, starts[feature], starts[feature + 1] - starts[feature]};
-      moved += items[position].size;
+      if (rows.empty() || rows.back().source + rows.back().size != feature) {
+        rows.push_back({position, feature, 0});
+        items.push_back({moved, starts[feature], 0});
+      }
+      const int64_t size = starts[feature + 1] - starts[feature];
+      rows.back().size += 1;
+      items.back().size += size;
+      moved += size;
     }
     move(call, lengths, rows, order.count);
     move(call, values, items, moved);
