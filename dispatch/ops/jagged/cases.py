@@ -179,8 +179,8 @@ def bucketize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         )
         sizes = rng.integers(0, [[2], [9], [2000], [2**63]], (4, shards))
         yield Case(f"{shards} uneven shards", Arguments(counts, indices, sizes, shards, weights))
-    result = ([[[1, 0]], [[0, 0]], [[2, 1]]], [2, 4, 3, 1], None, [1, 0, 2, 3])
-    yield Case("literal, uneven", Arguments(lengths, ids, [[3, 0, 5]], 3), result=result)
+    uneven = ([[[1, 0]], [[0, 0]], [[2, 1]]], [2, 4, 3, 1], None, [1, 0, 2, 3])
+    yield Case("literal, uneven", Arguments(lengths, ids, [[3, 0, 5]], 3), result=uneven)
     yield failing("uneven block", ValueError, "block_sizes has -1", lengths, ids, [[3, -1]], 2)
     yield failing(
         "negative id",

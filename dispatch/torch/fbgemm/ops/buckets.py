@@ -15,6 +15,12 @@ from .defining import opaque, resizable
 from .offsets import INDEX_TYPES, complete_cumsum, offsets_range, require, unsigned_divmod
 
 Results = tuple[Tensor | None, ...]
+_PER_FEATURE = (
+    "block_sizes",
+    "batch_size_per_feature",
+    "total_num_blocks",
+    "keep_orig_idx_per_feature",
+)
 
 
 class Request(NamedTuple):
@@ -49,8 +55,8 @@ def _shapes(request: Request) -> Results:
 
 def _bucketize(request: Request) -> Results:
     """Lengths, ids, weights, places in the old bags, where each id went, and each id's shard."""
+    request = _checked(request)
     ids, shards = request.indices, request.my_size
-    _check(request)
     lengths, is_bag = _by_feature(request)
     dealt = None
     if ids.is_cpu and (sizes := _shard_sizes(request)) is not None:
@@ -82,20 +88,24 @@ def _bucketize(request: Request) -> Results:
     )
 
 
-def _check(request: Request) -> None:
+def _checked(request: Request) -> Request:
+    """With one axis for what has an entry for each feature."""
     shards, features = request.my_size, request.block_sizes.numel()
     if shards < 1:
         raise ValueError(f"my_size must be at least 1, not {shards}")
     if request.indices.dtype not in INDEX_TYPES or request.indices.ndim != 1:
         raise ValueError("indices must be int32 or int64 in one axis")
-    for name in ("block_sizes", "total_num_blocks", "keep_orig_idx_per_feature"):
+    for name in _PER_FEATURE:
         if (given := getattr(request, name)) is not None and given.shape != (features,):
-            raise ValueError(f"{name} has shape {tuple(given.shape)}, for {features} features")
+            if given.numel() != features:
+                raise ValueError(f"{name} has {given.numel()} entries, for {features} block_sizes")
+            request = request._replace(**{name: given.flatten()})
     # Without edges, each shard has the same number of blocks.
     if (blocks := request.total_num_blocks) is not None:
         unit = shards if request.block_bucketize_pos is None else 1
         is_whole = ((blocks > 0) & (blocks % unit == 0)).all()
         require(is_whole, f"total_num_blocks must be positive multiples of {unit}")
+    return request
 
 
 def _placed(values: Tensor, places: Tensor) -> Tensor:
@@ -111,10 +121,8 @@ def _by_feature(request: Request) -> tuple[Tensor, Tensor | None]:
             raise ValueError(f"{bags} lengths are not a whole number for {features} block_sizes")
         return lengths.view(features, bags // max(features, 1)), None
     batches = sizes.tolist()
-    if len(batches) != features or min(batches, default=0) < 0 or sum(batches) != bags:
-        raise ValueError(
-            f"batch_size_per_feature is {batches}, for {features} features and {bags} lengths"
-        )
+    if min(batches, default=0) < 0 or sum(batches) != bags:
+        raise ValueError(f"batch_size_per_feature is {batches}, but there are {bags} lengths")
     is_bag = torch.arange(max(batches, default=0), device=sizes.device) < sizes[:, None]
     return lengths.new_zeros(is_bag.shape).masked_scatter_(is_bag, lengths), is_bag
 
@@ -185,7 +193,7 @@ def _edges(given: Sequence[Tensor], features: int, shards: int) -> Tensor:
 
 
 def _for_inference(*args: Any) -> Request:
-    return Request(*args[:10], *args[11:], args[10])
+    return Request._make((*args[:10], *args[11:], args[10]))
 
 
 def _with_rows_of_weights(*args: Any) -> Request:

@@ -143,9 +143,10 @@ def _joined(model: Tensor, blocks: list[tuple[int, Tensor]], width: int) -> Tens
 class _Regrouping(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, widths: list[int], *tensors: Tensor) -> tuple[Tensor, ...]:
-        context.save_for_backward(*tensors[:3])
-        context.widths = [each.shape[1] for each in tensors[3:]]
-        return tuple(_moved_columns(list(tensors[3:]), *tensors[:3], widths))
+        table, before, after, *pooled = tensors
+        context.save_for_backward(table, before, after)
+        context.widths = [each.shape[-1] for each in pooled]
+        return tuple(_moved_columns(pooled, table, before, after, widths))
 
     @staticmethod
     @torch.autograd.function.once_differentiable

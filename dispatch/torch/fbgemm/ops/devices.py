@@ -13,7 +13,8 @@ from .defining import composite
 
 @composite("all_to_one_device(Tensor[] input_tensors, Device target_device) -> Tensor[]")
 def all_to_one_device(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    return [tensor.to(device) for tensor in tensors]
+    """A model on the meta device still names its real one."""
+    return [tensor if tensor.is_meta else tensor.to(device) for tensor in tensors]
 
 
 @composite("sum_reduce_to_one(Tensor[] input_tensors, Device target_device) -> Tensor")

@@ -40,6 +40,8 @@ def _permuted(
         raise ValueError(
             f"the permuted lengths were said to sum to {total}, but they sum to {len(results[1])}"
         )
+    if weights is None and values.is_floating_point():  # Embeddings, which are costly to copy.
+        return list(results[:2])
     return [resizable(result) for result in results if result is not None]
 
 
@@ -51,7 +53,8 @@ def permute_2d(
         raise ValueError(f"lengths must be [features, batch], not {tuple(lengths.shape)}")
     if weights is not None and weights.shape[0] != values.shape[0]:
         raise ValueError(f"there are {weights.shape[0]} weights for {values.shape[0]} values")
-    if not (values.requires_grad or (weights is not None and weights.requires_grad)):
+    is_trained = values.requires_grad or (weights is not None and weights.requires_grad)
+    if not (is_trained and torch.is_grad_enabled()):
         lengths, values, *rest = _permuted(values, weights, permute, lengths, total)
         return lengths, values, rest[0] if rest else None
     places = torch.arange(values.shape[0], device=values.device)
@@ -69,11 +72,18 @@ def permute_flat_2d(
 ) -> Features:
     if stride == 0 and lengths.numel() == 0:  # Nothing says how many features there are.
         permute = permute[:0]
-    features = lengths.numel() // stride if stride else 0
+    features = _features_in(lengths, stride)
     lengths, values, weights = permute_2d(
         permute, lengths.reshape(features, stride), values, *others
     )
     return lengths.view(-1), values, weights
+
+
+def _features_in(lengths: Tensor, batch_size: int) -> int:
+    count = lengths.numel()
+    if batch_size < 0 or (count % batch_size if batch_size else count):
+        raise ValueError(f"{count} lengths are not a whole number of batches of {batch_size}")
+    return count // batch_size if batch_size else 0
 
 
 @composite(f"permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, {_OPTIONAL}")
@@ -96,17 +106,15 @@ def select_samples(
 
 @step(
     lambda lengths, offsets, indices, batch_size: indices.new_empty(
-        lengths.numel() // max(batch_size, 1) * indices.numel(), dtype=torch.int64
+        _features_in(lengths, batch_size) * indices.numel(), dtype=torch.int64
     )
 )
 def _bags_of_samples(lengths: Tensor, offsets: Tensor, indices: Tensor, batch_size: int) -> Tensor:
-    count = lengths.numel()
-    if count and (batch_size < 1 or count % batch_size):
-        raise ValueError(f"{count} lengths are not a whole number of batches of {batch_size}")
+    count, features = lengths.numel(), _features_in(lengths, batch_size)
     if offsets.numel() != count + 1:
         raise ValueError(f"{count} lengths need {count + 1} offsets, not {offsets.numel()}")
     require((offsets == complete_cumsum(lengths)).all(), "offsets are not the sums of lengths")
-    bags = torch.arange(count, device=lengths.device).view(count // max(batch_size, 1), batch_size)
+    bags = torch.arange(count, device=lengths.device).view(features, batch_size)
     return bags.index_select(1, indices).view(-1)
 
 

@@ -32,14 +32,21 @@ def complete_cumsum(t_in: Tensor) -> Tensor:
             pass
         else:
             if t_in.dtype is torch.int32 and sums[-1] >> 31:
-                raise OverflowError(f"the lengths sum to {sums[-1]}, which int32 cannot hold")
+                raise ValueError(f"the lengths sum to {sums[-1]}, which int32 cannot hold")
             return torch.from_numpy(sums).to(t_in.dtype, copy=True)
     if t_in.ndim not in (1, 2) or not (t_in.dtype in INDEX_TYPES or t_in.is_floating_point()):
         raise ValueError(
             "a running sum takes int32, int64 or floats in one or two axes,"
             f" not {t_in.dtype} of shape {tuple(t_in.shape)}"
         )
-    return torch.constant_pad_nd(t_in.cumsum(-1, dtype=t_in.dtype), (1, 0))
+    return _narrowed(torch.constant_pad_nd(t_in.cumsum(-1), (1, 0)), t_in.dtype)
+
+
+def _narrowed(sums: Tensor, dtype: torch.dtype) -> Tensor:
+    narrow = sums.to(dtype)
+    if narrow is not sums:
+        require((narrow == sums).all(), f"there is a sum that {dtype} cannot hold")
+    return narrow
 
 
 @opaque("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor", _like)
@@ -113,7 +120,9 @@ def expand_into_jagged_permute(permute: Tensor, before: Tensor, after: Tensor, s
         )
     check_ascending(after, "output_offset", size)
     require((after[0] == 0) & (after[-1] == size), f"output_offset must run from 0 to {size}")
-    return ramps(before[:-1].index_select(0, permute), after[:-1], size).to(before.dtype)
+    is_moved = (before.diff().index_select(0, permute) == after.diff()).all()
+    require(is_moved, "a row must have the same length in input_offset and output_offset")
+    return ramps(before.index_select(0, permute), after[:-1], size).to(before.dtype)
 
 
 @opaque("invert_permute(Tensor permute) -> Tensor", _like)
@@ -141,4 +150,4 @@ def segment_sum_csr(batch_size: int, csr_seg: Tensor, values: Tensor) -> Tensor:
     if values.is_floating_point():  # Differences of running sums would lose digits.
         return torch.segment_reduce(values, "sum", offsets=edges, unsafe=True)
     sums = complete_cumsum(values.long())
-    return sums.index_select(0, edges).diff().to(values.dtype)
+    return _narrowed(sums.index_select(0, edges).diff(), values.dtype)

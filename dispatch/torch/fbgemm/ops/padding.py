@@ -31,8 +31,11 @@ def _covered(offsets: Tensor, count: int) -> tuple[Tensor, int, int]:
 )
 def _padded(values: Tensor, offsets: Tensor, length: int, padding: float) -> Tensor:
     offsets, first, last = _covered(offsets, len(values))
-    # PyTorch rounds the padding, as it would for FBGEMM.
-    element = torch.tensor(padding, dtype=torch.float64).to(values.dtype).item() if padding else 0
+    element: Any = 0
+    if padding and values.is_floating_point():  # It is rounded, perhaps to infinity, as by FBGEMM.
+        element = torch.tensor(padding, dtype=torch.float64).to(values.dtype).item()
+    elif padding:
+        element = values.new_full((), padding).item()
     operands = (values[first:last], offsets, length, element)
     padded: Tensor = call("jagged_to_padded_dense", values, operands, {})
     return padded

@@ -61,7 +61,7 @@ def _stacked_ids(ids: Tensor, heights: list[int]) -> Tensor:
 
 def _jagged_rows_shape(values: Tensor, *others: Tensor | int | None) -> Tensor:
     count = unknown_size() if others[-1] is None else others[-1]
-    return values.new_empty((count, *values.shape[1:]))  # type: ignore[arg-type]
+    return values.new_empty((count, *values.shape[1:]))
 
 
 @opaque(

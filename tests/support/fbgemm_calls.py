@@ -1,4 +1,4 @@
-"""Seeded random arguments for each op, within what FBGEMM computes soundly on a CPU."""
+"""Seeded random arguments for each `torch.ops.fbgemm` op, within what FBGEMM gets right."""
 
 import itertools
 import random
@@ -8,6 +8,7 @@ import torch
 from dispatch.torch.fbgemm import permute_modules
 
 CALLS = {}
+ONLY_ON_GPUS = ["keyed_jagged_index_select_dim1", "jagged_unique_indices"]  # In FBGEMM.
 CPU = torch.device("cpu")
 
 
@@ -117,6 +118,25 @@ def permute_flat_2d(draw):
     return order, lengths.flatten(), values, lengths.shape[1], *others
 
 
+@calls()
+def keyed_jagged_index_select_dim1(draw):
+    lengths = draw.ints((draw.size(1), batch := draw.size(1)))
+    samples, total = draw.ints(draw.size(), batch), int(lengths.sum())
+    values, weights = (draw.floats(total, grad=draw.flag()) for _ in range(2))
+    sizes = (batch, draw.maybe(weights), draw.maybe(int(lengths[:, samples].sum())))
+    return values, lengths.flatten(), offsets_of(lengths), samples, *sizes
+
+
+@calls()
+def jagged_unique_indices(draw):
+    features = draw.ints(draw.size(1, 3), 3, 1, torch.int64)
+    repeats = torch.cat([features, features.new_ones(1)])
+    first_rows = 9 * torch.repeat_interleave(repeats)
+    offsets = offsets_of(draw.ints(int(features.sum()) * draw.size(1)))
+    tables = offsets_of(features).repeat_interleave(repeats)
+    return first_rows, tables, offsets, draw.ints(int(offsets[-1]), 9)
+
+
 def _bucketing(draw):
     """The arguments before the weights, those between them and `keep_orig_idx`, and the rest."""
     features, shards = draw.size(1, 3), draw.size(1, 4)
@@ -137,6 +157,8 @@ def _bucketing(draw):
         sizes *= draw.ints(features, 2)
     if draw.random() < 0.2:
         per_feature = draw.ints(features, 2).bool()
+    if blocks is not None and draw.flag():
+        blocks = blocks[None]  # As TorchRec's managed collisions give them.
     most = -1 if batches is None else int(batches.max())
     first = (lengths, ids, draw.flag(), draw.flag(), sizes, shards)
     return first, (batches, most, edges), (draw.random() < 0.3, blocks, per_feature)
