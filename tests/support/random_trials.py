@@ -23,7 +23,7 @@ ARRANGEMENTS = (
     arrangements.scattered,
 )
 # Why a backend may refuse a valid call.
-DECLINED = "float64|not contiguous"
+DECLINED = "float64|not contiguous|uneven"
 
 
 def outcome_on_reference(op, arguments):

@@ -139,3 +139,9 @@ def test_a_quantizers_types_are_found():
     seen, quantization = [], torch.ao.quantization
     quantization.propagate_qconfig_(Asked(), {nn.Linear: quantization.default_qconfig})
     assert seen == [nn.Linear]
+
+
+def test_an_assertion_takes_a_tensor_and_a_message():
+    private.assert_later(torch.tensor(True, device="cpu"), "unused")
+    with pytest.raises(RuntimeError, match="the cause"):
+        private.assert_later(torch.tensor(False, device="cpu"), "the cause")

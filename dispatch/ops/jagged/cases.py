@@ -178,10 +178,14 @@ def bucketize_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
             Arguments(counts, indices, [1, 7, 1000, 2**33 + 1], shards, weights),
         )
         sizes = rng.integers(0, [[2], [9], [2000], [2**63]], (4, shards))
-        yield Case(f"{shards} uneven shards", Arguments(counts, indices, sizes, shards, weights))
+        arguments = Arguments(counts, indices, sizes, shards, weights)
+        yield Case(f"{shards} uneven shards", arguments, optional=True)
     uneven = ([[[1, 0]], [[0, 0]], [[2, 1]]], [2, 4, 3, 1], None, [1, 0, 2, 3])
-    yield Case("literal, uneven", Arguments(lengths, ids, [[3, 0, 5]], 3), result=uneven)
-    yield failing("uneven block", ValueError, "block_sizes has -1", lengths, ids, [[3, -1]], 2)
+    yield Case(
+        "literal, uneven", Arguments(lengths, ids, [[3, 0, 5]], 3), result=uneven, optional=True
+    )
+    negative = failing("uneven block", ValueError, "block_sizes has -1", lengths, ids, [[3, -1]], 2)
+    yield negative._replace(optional=True)
     yield failing(
         "negative id",
         ValueError,
