@@ -106,7 +106,7 @@ def pooled_cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
         result=[[3, 4, 5, 0, 1, 2], [9, 10, 11, 6, 7, 8]],
     )
     yield Case("no blocks", Arguments(pooled[:, :0], [], []), result=np.zeros((2, 0)))
-    dims = [1, 0, 3, 8, 16, 33, 2, 70]
+    dims = np.array([1, 0, 3, 8, 16, 33, 2, 70])
     for dtype, batch in (
         ("uint8", 3),
         ("float16", 1),
