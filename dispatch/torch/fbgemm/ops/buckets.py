@@ -34,7 +34,7 @@ class Request(NamedTuple):
     my_size: int
     weights: Tensor | None
     batch_size_per_feature: Tensor | None
-    max_B: int
+    max_B: int  # In FBGEMM it sizes a launch on a GPU, and changes no result.
     block_bucketize_pos: Sequence[Tensor] | None
     keep_orig_idx: bool
     total_num_blocks: Tensor | None
