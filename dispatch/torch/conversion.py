@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..arrays.convert import as_choice
 from ..ops.training.table_batched_update import TRAINABLE_TYPES
 from ..optim import Optimizer
+from ..tables.dense import DENSE_TYPES
 from ..tables.encoding import as_method
 from ..tables.formats import row_format
 from ..tables.table_arguments import as_table_type
@@ -47,17 +49,13 @@ def convert(
         or a rule from `dispatch.optim` to step them with.
     select: takes a module's name and the module, and says whether to change it.
     """
-    _check_model(model)
-    dtype = None if dtype is None else as_table_type(dtype)
-    as_method(method, row_format(dtype or "float32"))
+    dtype, dense = checked_types(model, dtype, dense, method, select)
     if not isinstance(optimizer, Optimizer | torch.optim.Optimizer | None):
         raise TypeError(
             f"optimizer must come from torch.optim or dispatch.optim, not {optimizer!r:.80}"
         )
     if optimizer is not None and dtype not in (None, *TRAINABLE_TYPES):
         raise ValueError(f"{dtype} tables cannot be trained; pass dtype or optimizer")
-    if not (select is None or callable(select)):
-        raise TypeError(f"select must be a function of a name and a module, not {select!r:.80}")
     with torch.inference_mode(False):
         plan = Plan(model, dtype, method, optimizer, select)
     layers = Layers(plan, dense)
@@ -115,6 +113,18 @@ def _restore_class(module: TableModule) -> None:
     if "original" in vars(type(module)):  # A user's subclass keeps its code.
         module.restore()
         module.__class__ = module.original
+
+
+def checked_types(
+    model: Any, dtype: Any, dense: Any, method: Any, select: Any
+) -> tuple[str | None, str | None]:
+    """`dtype` and `dense` by name, once the arguments that `export` has too have been checked."""
+    _check_model(model)
+    dtype = None if dtype is None else as_table_type(dtype)
+    as_method(method, row_format(dtype or "float32"))
+    if not (select is None or callable(select)):
+        raise TypeError(f"select must be a function of a name and a module, not {select!r:.80}")
+    return dtype, None if dense is None else as_choice(dense, "dense", DENSE_TYPES)
 
 
 def _check_model(model: Any) -> None:

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
-from ..arrays.convert import as_choice
-from ..tables.dense import DENSE_TYPES
 from .calls import PLAIN_TENSORS
 from .changes import own_code
 from .dense_layers import Linear
@@ -29,7 +27,6 @@ class Layers:
         self._layers: list[nn.Module] = []
         if dense is None:
             return
-        as_choice(dense, "dense", DENSE_TYPES)
         kinds = nn.Embedding, nn.EmbeddingBag, Holder
         tables = {
             id(each._parameters.get("weight")) for each in plan.names if isinstance(each, kinds)

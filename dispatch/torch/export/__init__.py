@@ -38,7 +38,5 @@ def export(
     from .exporter import exported
     from .storage import Storage
 
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     storage = Storage(model, dtype, dense, method, select)
     return exported(model, Arguments(model, args, kwargs or {}, dynamic_shapes), storage)

@@ -23,6 +23,7 @@ from .sizes import NO_LIMIT, Shape, as_size, is_static
 SMALL = range(ASSUMED_LEAST + 1)
 # With more free sizes, only each alone and all together are made small.
 FEW_SIZES = 3
+MAKES_OFFSETS = ("cast", "concatenate", "cumsum", "put_slice", "reshape", "select", "slice")
 Assignment = Mapping[Any, int]
 
 
@@ -131,15 +132,7 @@ def _evaluated(size: Any, sizes: Assignment) -> Any:
 def _sources(offsets: Node, are_lengths: bool = False) -> Iterator[tuple[str, bool]]:
     if offsets.kind == "input":
         yield offsets.args[0], are_lengths
-    elif offsets.kind in (
-        "cast",
-        "concatenate",
-        "cumsum",
-        "put_slice",
-        "reshape",
-        "select",
-        "slice",
-    ):
+    elif offsets.kind in MAKES_OFFSETS:
         for operand in offsets.operands:
             yield from _sources(operand, are_lengths or offsets.kind == "cumsum")
 

@@ -16,6 +16,7 @@ from ...arrays.reading import as_array, bfloat16
 from ...program.files import TYPES
 from ...program.functions import Record
 from ...tables.table import as_table
+from ..calls import HALVES, type_name
 from ..private import argument_defaults
 from .aten import LOWERINGS, Result, Unsupported
 from .building import FLOAT32, cast
@@ -24,12 +25,11 @@ from .graph import Graph, Node, constant
 from .sizes import Shape, as_size
 from .tracing import MODEL, Trace
 
-HALVES = (torch.float16, torch.bfloat16)
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
-    name = str(dtype).removeprefix("torch.")
+    name = type_name(dtype)
     if name not in TYPES:
         raise NotImplementedError(f"a program cannot hold {name} values")
     return bfloat16() if name == "bfloat16" else np.dtype(name)

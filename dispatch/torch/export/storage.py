@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ...arrays.convert import FLOAT_NAMES, as_choice
-from ...tables.dense import DENSE_TYPES, layer_weight
-from ...tables.encoding import as_method
-from ...tables.formats import row_bytes, row_format
+from ...arrays.convert import FLOAT_NAMES
+from ...tables.dense import layer_weight
+from ...tables.formats import row_bytes
 from ...tables.storage import own_copy
 from ...tables.table import Table, as_table
-from ...tables.table_arguments import as_table_type
+from ..conversion import checked_types
 from ..dense_layers import Linear
 from .graph import Node
 
@@ -37,12 +36,7 @@ class Storage:
         method: str | None,
         select: Callable[[str, nn.Module], bool] | None,
     ) -> None:
-        self.dtype = None if dtype is None else as_table_type(dtype)
-        self.dense = None if dense is None else as_choice(dense, "dense", DENSE_TYPES)
-        if method is not None:
-            as_method(method, row_format(self.dtype or "float32"))
-        if select is not None and not callable(select):
-            raise TypeError(f"select must be a function, not {type(select).__name__}")
+        self.dtype, self.dense = checked_types(model, dtype, dense, method, select)
         self._method, self._select = method, select
         self._modules = dict(model.named_modules(remove_duplicate=False))
         self._copies_tables = True
