@@ -18,9 +18,9 @@ from ..runtime.interrupts import uninterrupted
 from .calls import HALVES
 from .fused import FusedOptimizer
 from .private import add_to_each
-from .row_gradient import has_rows
+from .row_gradient import values_of
 from .scaling import watch_scalers
-from .step_hooks import after_closure, closure_in
+from .step_hooks import before_update
 from .steps import Update, is_ready, parts_of, step_tables
 from .stored_weight import READABLE, stored_in
 from .watches import Watch
@@ -134,19 +134,14 @@ def _unscale(optimizer: Any, tables: list[Held]) -> bool:
             " of `fused.step()`"
         )
     # The optimizer for which they were unscaled may have been skipped.
-    if not all(_is_finite(t.weight.grad) for t in tables if t.watch.scaling == "unscaled"):
+    unscaled = (table.weight.grad for table in tables if table.watch.scaling == "unscaled")
+    if not all(values_of(grad).isfinite().all() for grad in unscaled):
         return False
     for table in tables:
         if scale is not None and table.watch.scaling != "unscaled":
             table.weight.grad.div_(scale.to(table.weight.device))
             table.watch.scaling = "unscaled"
     return True
-
-
-def _is_finite(grad: Any) -> bool:
-    if has_rows(grad):
-        return bool(grad.summed().grad.isfinite().all())
-    return bool((grad.coalesce().values() if grad.is_sparse else grad).isfinite().all())
 
 
 def _held_by(optimizer: Any) -> list[Held]:
@@ -166,9 +161,7 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
     Watch.optimizer_steps += 1
     if hasattr(optimizer, "steps_its_tables") or not (tables := _held_by(optimizer)):
         return None
-    if callable(closure_in(args, kwargs)):
-        return after_closure(args, kwargs, functools.partial(take_steps, optimizer, tables))
-    return take_steps(optimizer, tables)
+    return before_update(args, kwargs, functools.partial(take_steps, optimizer, tables))
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from ..keyed.index import NONE, Int64s
 from ..runtime.interrupts import uninterrupted
 from ..runtime.patches import writing
 from .fused_steps import rule_of
-from .step_hooks import after_closure, closure_in
+from .step_hooks import before_update
 
 # Past so many, the rows of backward passes are merged, which bounds their memory by the table's.
 MOST_PASSES = 64
@@ -146,9 +146,8 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
         for training, group in held:
             training.refresh(optimizer, group)
 
-    if (held := list(_held_by(optimizer))) and callable(closure_in(args, kwargs)):
-        return after_closure(args, kwargs, refresh)
-    return refresh()
+    held = list(_held_by(optimizer))
+    return before_update(args, kwargs, refresh) if held else None
 
 
 @untraced

@@ -100,6 +100,13 @@ def has_rows(value: Any) -> bool:
     return type(value) is RowGradient and value.contents.dense is None
 
 
+def values_of(grad: Any) -> Any:
+    """Of any kind of gradient, with at least all those that are not zero."""
+    if has_rows(grad):
+        return grad.summed().grad
+    return grad.coalesce().values() if grad.is_sparse else grad
+
+
 def is_sparse_in_rows(value: Any) -> bool:
     return (
         type(value) is Tensor and value.is_sparse and value.sparse_dim() == value.dense_dim() == 1

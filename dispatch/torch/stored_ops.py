@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .calls import KERNEL, is_exporting_to_onnx, refuse_script, way_for
+from .functions import MODES
 from .ops import BAGS, embedding_bag
 from .private import (
     BAGS_WITHOUT_GRADIENT,
@@ -190,7 +191,7 @@ def _bags(
     """For a subclass's own forward. Only a backward would read the last three results."""
     if type(weight) is not StoredWeight:
         return NotImplemented
-    options = ("sum", "mean", "max")[mode], is_closed, None if padding < 0 else padding
+    options = MODES[mode], is_closed, None if padding < 0 else padding
     pool = embedding_bag if way_for(weight.stored, ids) is KERNEL else BAGS
     bags = weight.stored, ids, offsets, weights, weight.stored_layout
     return pool(*bags, *options, weight.dtype, False, False), *(ids.new_empty(0) for _ in range(3))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.hooks import unserializable_hook
 
 from .private import backward_pass, identity_of
-from .row_gradient import has_rows, is_sparse_in_rows, rows_in
+from .row_gradient import has_rows, is_sparse_in_rows, rows_in, values_of
 from .scaling import is_scaling
 
 MOST_PASSES = 1000
@@ -98,4 +98,4 @@ class Watch:
 def _has_values(grad: Any) -> bool:
     if grad is None or has_rows(grad):
         return grad is not None and bool(grad.contents.parts)
-    return bool((grad.coalesce().values() if grad.is_sparse else grad).any())
+    return bool(values_of(grad).any())
