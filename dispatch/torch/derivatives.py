@@ -8,15 +8,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd.function import once_differentiable
 
 from .calls import is_traced
-from .gradients import TABLE_GRADIENTS, WEIGHTS_GRADIENT, Call, for_tables, for_weights, one_table
-from .layouts import parsed, with_sparse
+from .gradients import (
+    SUMMED_GRADIENTS,
+    TABLE_GRADIENTS,
+    WEIGHTS_GRADIENT,
+    Call,
+    for_tables,
+    for_weights,
+    one_table,
+)
+from .layouts import parsed
 from .ops import BAGS, FEATURES, REORDERED_FEATURES
-from .parts import Part
-from .private import TRACERS_TENSORS, active_modes, aten, backward_context, quick_apply
+from .parts import Part, without_row
+from .private import (
+    TRACERS_TENSORS,
+    active_modes,
+    aten,
+    backward_context,
+    backward_pass,
+    quick_apply,
+)
 from .row_gradient import Contents, gradient_like
 from .stored_weight import stored_in
 
@@ -41,15 +56,29 @@ def _remember(
         ctx.save_for_backward(ids, offsets, weights)
 
 
-def _sparse_once(layout: str, ctx: Any) -> str:
-    """In a graph, a table's further gradients are dense: Inductor cannot add two sparse ones."""
-    _, tables, wanted = ctx.look_up
-    are_sparse = [rows.has_sparse_gradient for rows in parsed(layout).tables]
-    for at in wanted:
-        if are_sparse[at] and type(stored_in(tables[at])) in TRACERS_TENSORS:
-            are_sparse[at] = not hasattr(tables[at], "has_sparse_gradient")
-            tables[at].has_sparse_gradient = True
-    return with_sparse(layout, are_sparse)
+def _in_graph(ctx: Any, table: Tensor, gradient: Tensor) -> Tensor | None:
+    """Inductor takes the sum of two sparse tensors for a dense one, and fails.
+
+    So a tracer's autograd gets only a table's first, and a hook adds the others with an op of ours.
+    """
+    if not (gradient.is_sparse and type(stored_in(table)) in TRACERS_TENSORS):
+        return gradient
+    if not (table.is_leaf or any(node is table.grad_fn for node, _ in ctx.next_functions)):
+        # It has been written since, so a hook would come at the wrong place.
+        zeros = torch.zeros(table.shape, dtype=gradient.dtype, device=table.device)
+        return SUMMED_GRADIENTS(zeros, [gradient], False)
+    this_pass, passes = backward_pass(), vars(table).setdefault("further_gradients", {})
+
+    def add_others(total: Tensor) -> Tensor:
+        others = passes[this_pass] if backward_pass() == this_pass else None
+        return SUMMED_GRADIENTS(total, others, total.is_sparse) if others else total
+
+    if this_pass not in passes:
+        passes[this_pass] = []
+        table.register_hook(add_others)
+        return gradient
+    passes[this_pass].append(gradient)
+    return None
 
 
 def _gradients(ctx: Any, grad: Tensor, keeps_rows: bool, *saved: Any) -> tuple[Any, ...]:
@@ -59,10 +88,12 @@ def _gradients(ctx: Any, grad: Tensor, keeps_rows: bool, *saved: Any) -> tuple[A
     needs_weights = weights is not None and bool(values) and weights.requires_grad
     # Only the ops pass offsets for single ids, and a mode has no need to see an eager backward.
     if offsets is not None and is_traced(grad):
-        options = call._replace(layout=_sparse_once(call.layout, ctx), order=list(call.order))
+        options = call._replace(order=list(call.order))
         if wanted:
             dtype = functools.reduce(torch.promote_types, (tables[at].dtype for at in wanted))
             found = TABLE_GRADIENTS(grad, *saved[:3], list(tables), wanted, dtype, *options)
+            pairs = zip(wanted, found, strict=True)
+            found = [_in_graph(ctx, tables[at], gradient) for at, gradient in pairs]
         if needs_weights:
             of_weights = WEIGHTS_GRADIENT(grad, ids, offsets, list(tables), *options)
     else:
@@ -81,7 +112,7 @@ _gradients_once = once_differentiable(_gradients)
 
 
 def _backward(ctx: Any, grad: Tensor, keeps_rows: bool) -> Any:
-    if torch.is_grad_enabled():
+    if is_grad_enabled():
         (call, tables, _), saved = ctx.look_up, ctx.saved_tensors
         if call.keys or parsed(call.layout).modes != ("none",):
             return _gradients_once(ctx, grad, False, *saved)
@@ -114,21 +145,25 @@ class LookUp(torch.autograd.Function):
 class SingleRows(torch.autograd.Function):
     """`LookUp` for plain single ids and a gradient that is held as rows, in a third of the time.
 
-    It is given the result, and ids that nothing else holds.
+    It is given the result and (ids, table, padding row or -1). Nothing else holds those ids.
     """
 
     @staticmethod
-    def forward(ctx: Any, given: tuple[Tensor, Tensor], table: Tensor) -> Tensor:
-        ctx.look_up = given[1], table
-        return given[0]
+    def forward(ctx: Any, given: tuple[Tensor, Any], table: Tensor) -> Tensor:
+        rows, ctx.look_up = given
+        return rows
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        ids, table = ctx.look_up
-        if torch.is_grad_enabled() or active_modes():  # PyTorch's own can be differentiated again.
-            return None, aten.embedding_dense_backward(grad, ids, table.shape[0], -1, False)
-        part = Part(ids, grad.clone(memory_format=torch.contiguous_format))
-        return None, gradient_like(table, Contents([part]))
+        ids, table, padding = ctx.look_up
+        if is_grad_enabled() or active_modes():  # PyTorch's own can be differentiated again.
+            return None, aten.embedding_dense_backward(grad, ids, table.shape[0], padding, False)
+        grad = grad.clone() if grad.is_contiguous() else grad.contiguous()
+        if ids.ndim != 1:
+            ids, grad = ids.flatten(), grad.view(ids.numel(), table.shape[1])
+        if padding >= 0:
+            ids = without_row(ids, padding)
+        return None, gradient_like(table, Contents([Part(ids, grad)]))
 
 
 with_gradient, with_row_gradient = quick_apply(LookUp), quick_apply(SingleRows)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, float32, is_grad_enabled
 from torch.nn import functional as F
 
 from . import ops
-from .calls import KERNEL, PYTORCH, refuse_script, way_for
+from .calls import KERNEL, PYTORCH, is_traced, refuse_script, way_for
 from .derivatives import with_gradient, with_row_gradient
 from .gradients import one_table
 from .layouts import FLOATS
+from .ops import rows_at
 from .private import is_jit_tracing
 from .stored_weight import StoredWeight
 
@@ -79,16 +79,16 @@ def pooled_rows(
         return F.embedding_bag(input, weight, offsets, *options)
     if weight.dim() != 2:
         raise ValueError(f"weight has to be a 2D Tensor, but its shape is {list(weight.shape)}")
-    if weights is not None and weights.shape != input.shape:
-        raise ValueError(
-            f"per_sample_weights has shape {list(weights.shape)}, but input has {list(input.shape)}"
-        )
+    if weights is not None:
+        check_weights(weights, input)
     is_matrix = offsets is None and not input.is_nested
     if offsets is None or input.dim() != 1:
         input, offsets, weights = flattened(input, offsets, weights)
         is_closed, way = True, way if way is KERNEL else way_for(weight, input)
     if mode != "sum":
-        _check_mode(mode, weights is not None, by_frequency, sparse)
+        # A rule asks a compiled graph for sparse gradients in any mode.
+        is_sparse = sparse and (way is KERNEL or not keeps_rows)
+        _check_mode(mode, weights is not None, by_frequency, is_sparse)
     if max_norm is not None:
         _rescale(weight, input, max_norm, norm_type)
     rest = mode, is_closed, padding_idx, weight.dtype, by_frequency, sparse
@@ -106,8 +106,10 @@ def pooled_rows(
         and _are_few_and_sound(weight, input, offsets, is_closed, is_matrix)
     ):
         bags = MODES.index(mode), sparse, weights, is_closed, padding_idx
-        with contextlib.suppress(RuntimeError, IndexError):  # Our own call says what is wrong.
+        try:
             return torch.embedding_bag(weight, input, offsets, False, *bags)[0]
+        except (RuntimeError, IndexError):
+            pass  # Our own call says what is wrong.
     pooled = ops.embedding_bag(table, input, offsets, weights, layout, *rest)
     if has_gradient:
         call = one_table(FLOATS, mode, is_closed, padding_idx, by_frequency, sparse)
@@ -137,26 +139,20 @@ def single_rows(
     if type(weight) is StoredWeight:
         table, layout = weight.stored, weight.stored_layout
     if not (is_grad_enabled() and weight.requires_grad):
-        return ops.rows_at(table, layout, input.contiguous(), weight.dtype)
+        return rows_at(table, layout, input.contiguous(), weight.dtype)
+    padding = -1 if padding_idx is None else padding_idx % weight.shape[0]
     if sparse or not keeps_rows:
         is_small = input.numel() < FEWEST_TRAINED_IDS[bool(sparse)]
         if is_small and is_usual and table is weight and _has_memory(weight):
-            padding = -1 if padding_idx is None else padding_idx % weight.shape[0]
             return torch.embedding(weight, input, padding, False, sparse)
-    elif is_usual and padding_idx is None and weight.dtype is torch.float32 and weight.is_leaf:
-        ids = input.clone() if input.ndim == 1 else input.flatten().clone()
-        rows = ops.rows_at(table, layout, ids, torch.float32)
-        rows = with_row_gradient((rows, ids), weight)
-        return rows if input.ndim == 1 else rows.view(*input.shape, rows.shape[1])
+    elif is_usual and weight.dtype is float32 and weight.is_leaf:
+        ids = input.clone() if input.is_contiguous() else input.contiguous()
+        rows = rows_at(table, layout, ids, float32)
+        return with_row_gradient((rows, (ids, weight, padding)), weight)
     ids = input.flatten().contiguous()
     call = one_table(FLOATS, "none", True, padding_idx, by_frequency, sparse)
-    given = (
-        ops.rows_at(table, layout, ids, weight.dtype),
-        call,
-        ids,
-        None,
-        keeps_rows and weight.is_leaf,
-    )
+    rows = rows_at(table, layout, ids, weight.dtype)
+    given = rows, call, ids, None, keeps_rows and weight.is_leaf
     return with_gradient(given, None, weight).view(*input.shape, weight.shape[1])
 
 
@@ -194,14 +190,13 @@ def _are_few_and_sound(
 ) -> bool:
     """Whether PyTorch trains these bags sooner, and would overlook no fault in them."""
     count = ids.numel()
-    if max(count, offsets.numel()) >= FEWEST_TRAINED_IN_BAGS:
+    is_few = 0 < count < FEWEST_TRAINED_IN_BAGS
+    if not (is_few and weight.dtype is float32 and weight.is_cpu and _has_memory(weight)):
         return False
-    if not (weight.dtype is torch.float32 and weight.is_cpu and _has_memory(weight)):
-        return False
-    if is_matrix or offsets.dim() != 1:
-        return is_matrix and count > 0
+    if is_matrix or offsets.dim() != 1 or offsets.numel() >= FEWEST_TRAINED_IN_BAGS:
+        return is_matrix
     edges = offsets.tolist() if is_closed else [*offsets.tolist(), count]
-    return count > 0 and edges[:1] == [0] and edges[-1] == count and edges == sorted(edges)
+    return edges[:1] == [0] and edges[-1] == count and edges == sorted(edges)
 
 
 def _has_memory(weight: Tensor) -> bool:
@@ -234,8 +229,19 @@ def flattened(
         return input.values(), input.offsets(), flat_weights
     if offsets is not None:
         raise ValueError("if input is 2D, then offsets has to be None")
-    offsets = torch.arange(input.shape[0] + 1, device=input.device).mul_(input.shape[1])
-    return input.reshape(-1), offsets, None if weights is None else weights.reshape(-1)
+    count, length = input.shape
+    if is_traced(input) or not length:  # A tracer could not tell how many steps fit.
+        offsets = torch.arange(count + 1, device=input.device).mul_(length)
+    else:
+        offsets = torch.arange(0, count * length + 1, length, device=input.device)
+    return input.flatten(), offsets, None if weights is None else weights.flatten()
+
+
+def check_weights(weights: Tensor, input: Tensor) -> None:
+    if weights.shape != input.shape:
+        raise ValueError(
+            f"per_sample_weights has shape {list(weights.shape)}, but input has {list(input.shape)}"
+        )
 
 
 def _check_mode(mode: str, is_weighted: bool, scale_grad_by_freq: bool, sparse: bool) -> None:

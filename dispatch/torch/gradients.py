@@ -12,8 +12,7 @@ from torch import Tensor
 from .calls import registered, summed_type
 from .layouts import Layout, group_over, parsed
 from .ops import in_order
-from .parts import Batch, Part, Share, dense, joined, listed
-from .private import sparse_rows
+from .parts import Batch, Part, Share, dense, joined, listed, sparse, without_row
 from .row_gradient import Contents, gradient_like
 from .stored_weight import unwrapped
 
@@ -68,11 +67,7 @@ def for_tables(
         # As in PyTorch, the sparse gradient of single ids lists each use.
         if not is_sparse or call.keys or part.offsets is not None or call.padding_idx is not None:
             part = part.summed(table.shape[0])
-        if is_sparse:
-            ids, values = part.ids.long(), part.grad.to(own_type)
-            found.append(sparse_rows(ids, values, table.shape, part.is_summed))
-        else:
-            found.append(dense(part, table.shape, own_type))
+        found.append((sparse if is_sparse else dense)(part, table.shape, own_type))
     return found
 
 
@@ -111,7 +106,7 @@ def _uses(
         remappings = [remapping for _, remapping in layout.extras(tables)]
         return Batch(Part(ids, grad, offsets, weights), layout, dims, remappings)
     if call.padding_idx is not None:
-        ids = ids.long().masked_fill(ids == call.padding_idx % tables[0].shape[0], -1)
+        ids = without_row(ids, call.padding_idx % tables[0].shape[0])
     if (mode := layout.modes[0]) == "none":
         return Part(ids, grad if grad.dim() == 2 else grad.reshape(ids.shape[0], grad.shape[-1]))
     if not call.is_closed:
@@ -164,6 +159,11 @@ def weights_gradient(
     return for_weights(call, grad, indices, offsets, tables)
 
 
+def summed_gradients(total: Tensor, others: list[Tensor], is_sparse: bool) -> Tensor:
+    """Whether `total` `is_sparse` is given, since Inductor forgets that."""
+    return sum((other.to(total.dtype) for other in others), total)
+
+
 def _table_shapes(*inputs: Any) -> list[Tensor]:
     tables, wanted, dtype, layout = inputs[4:8]
     kinds = [
@@ -177,5 +177,10 @@ def _weights_shape(grad: Tensor, indices: Tensor, *_: Any) -> Tensor:
     return grad.new_empty(indices.shape, dtype=summed_type(grad))
 
 
+def _sum_shape(total: Tensor, others: list[Tensor], is_sparse: bool) -> Tensor:
+    return total.new_empty(total.shape, layout=torch.sparse_coo if is_sparse else torch.strided)
+
+
 TABLE_GRADIENTS = registered(table_gradients, _table_shapes, waits=True)
 WEIGHTS_GRADIENT = registered(weights_gradient, _weights_shape, waits=True)
+SUMMED_GRADIENTS = registered(summed_gradients, _sum_shape, waits=True)

@@ -21,7 +21,7 @@ from ..runtime.interrupts import uninterrupted
 from ..runtime.patches import reading, writing
 from ..tables.storage import allocate
 from .calls import PYTORCH, call, registered, way_for
-from .functions import MODES, flattened, pooled_rows
+from .functions import MODES, check_weights, flattened, pooled_rows
 from .fused import FusedOptimizer
 from .keyed_steps import Training
 from .layouts import FLOATS, group_over
@@ -88,11 +88,8 @@ class KeyedEmbeddingBag(TableModule, Holder):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         weights, is_closed = per_sample_weights, self.include_last_offset
-        if weights is not None and weights.shape != input.shape:
-            raise ValueError(
-                f"per_sample_weights has shape {list(weights.shape)}, but input has"
-                f" {list(input.shape)}"
-            )
+        if weights is not None:
+            check_weights(weights, input)
         if offsets is None or input.dim() != 1:
             (input, offsets, weights), is_closed = flattened(input, offsets, weights), True
         pool = self._exported if torch.compiler.is_exporting() else self._eager

@@ -170,7 +170,7 @@ class EmbeddingBag(TableModule, Holder, nn.EmbeddingBag):
                 self.padding_idx,
             )
         else:  # noqa: RET505  TorchScript compiles all that is not in this branch.
-            needs_sparse = self.check_rule() and self.mode != "max" if self._modules else False
+            needs_sparse = self.check_rule() if self._modules else False
             return pooled_rows(
                 input,
                 _weight_of(self),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32, float64, from_numpy
 
 from ..runtime import calls
 from .calls import HALVES, call, counting, is_traced, registered, summed_type
@@ -42,15 +42,19 @@ def embedding_bag(
 
 def rows_at(weight: Tensor, layout: str, ids: Tensor, dtype: torch.dtype) -> Tensor:
     """The rows of contiguous ids of any shape. It is never traced."""
-    shape, offsets = ids.shape, counting(ids.numel(), ids)
-    flat = ids if len(shape) == 1 else ids.flatten()
-    if dtype is torch.float32 and weight.is_cpu and weight.dtype is not torch.float64:
+    shape = ids.shape
+    if dtype is float32 and weight.is_cpu and weight.dtype is not float64:
         # Written out, since the general way would add a third to a small look-up.
         table = weight if layout is FLOATS else table_over(weight, layout)
-        rows = calls.call("embedding_bag", table, flat, offsets)
-        return torch.from_numpy(rows if flat is ids else rows.reshape(*shape, rows.shape[1]))
-    rows = _pooled(weight, layout, flat, offsets, {}, dtype)
-    return rows if flat is ids else rows.view(*shape, rows.shape[1])
+        if len(shape) == 1:
+            return from_numpy(calls.call("embedding_bag", table, ids, counting(shape[0], ids)))
+        if len(shape) == 2 and shape[1] == 1:
+            rows = calls.call("embedding_bag", table, ids)
+            return from_numpy(rows.reshape(len(rows), 1, rows.shape[1]))
+        rows = calls.call("embedding_bag", table, ids.flatten(), counting(ids.numel(), ids))
+        return from_numpy(rows.reshape(*shape, rows.shape[1]))
+    rows = _pooled(weight, layout, ids.flatten(), counting(ids.numel(), ids), {}, dtype)
+    return rows if len(shape) == 1 else rows.view(*shape, rows.shape[1])
 
 
 def _pooled(

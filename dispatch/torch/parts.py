@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .calls import call, counting, summed_type, type_name
+from .calls import HALVES, call, counting, summed_type, type_name
 from .layouts import Layout
 from .private import sparse_ids, sparse_values, storage_at
 
@@ -107,7 +107,14 @@ class Share(NamedTuple):
 
 def part_of_sparse(grad: Tensor) -> Part:
     """Over the memory of a tensor that is sparse in its rows."""
-    return Part(sparse_ids(grad)[0], sparse_values(grad).to(summed_type(grad)))
+    values = sparse_values(grad)
+    return Part(sparse_ids(grad)[0], values.float() if values.dtype in HALVES else values)
+
+
+def without_row(ids: Tensor, row: int) -> Tensor:
+    """Ids for a part that leaves the padding row out."""
+    ids = ids.long()
+    return ids.masked_fill(ids == row, -1)
 
 
 def listed(parts: Sequence[Part | Share]) -> list[Part]:
@@ -151,6 +158,13 @@ def weights_in_turn(parts: Sequence[Part]) -> Tensor | None:
 def dense(summed: Part, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     zeros = summed.grad.new_zeros(shape, dtype=dtype)
     return zeros.index_copy_(0, summed.ids, summed.grad.to(dtype))
+
+
+def sparse(single: Part, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Of a part whose bags are single ids inside the table."""
+    ids, values = single.ids.long()[None], single.grad.to(dtype)
+    options: Any = {"is_coalesced": single.is_summed, "check_invariants": False}
+    return torch.sparse_coo_tensor(ids, values, shape, device=values.device, **options)
 
 
 def used_here(*tensors: Tensor | None) -> None:

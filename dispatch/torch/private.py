@@ -87,16 +87,6 @@ def storage_at(address: int, device: torch.device, size: int) -> Any:
     return torch._C._construct_storage_from_data_pointer(address, device, size)
 
 
-def sparse_rows(rows: Tensor, values: Tensor, shape: Any, is_coalesced: bool) -> Tensor:
-    return aten._sparse_coo_tensor_with_dims_and_tensors.default(
-        *(1, 1, shape, rows[None], values),
-        dtype=values.dtype,
-        layout=torch.sparse_coo,
-        device=values.device,
-        is_coalesced=is_coalesced,
-    )
-
-
 def identity_of(tensor: Tensor) -> int:
     """Unlike `id`, it changes when two tensors are swapped."""
     return int(tensor._cdata)
@@ -136,9 +126,14 @@ def watch_for_writes(tensor: Tensor) -> bool:
 def has_other_holders(tensor: Tensor) -> bool:
     """Whether a view, an array or an export may hold a pointer to its memory."""
     storage = tensor.untyped_storage()
-    # Graphs hold a tensor that requires a gradient, but DLPack cannot.
-    is_held = not tensor.requires_grad and tensor._use_count() > 1
-    return bool(is_held or torch._C._storage_Use_Count(storage._cdata) > 2)
+    if torch._C._storage_Use_Count(storage._cdata) > 2:
+        return True
+    if tensor._use_count() == 1:
+        return False
+    # An export holds the tensor itself, and so does the one node that all graphs have for a leaf.
+    with torch.inference_mode(False), torch.enable_grad():
+        node = tensor.view_as(tensor).grad_fn
+    return bool(tensor._use_count() > 1 + (node is not None))
 
 
 def steps_in_backward(parameter: Tensor) -> bool:

@@ -42,7 +42,7 @@ class Update(NamedTuple):
 
 
 class _Call(NamedTuple):
-    updates: list[Update]
+    updates: Sequence[Update]
     features: tuple[int, ...]
     bags: Part
     mode: Any
@@ -76,22 +76,24 @@ def step_tables(
 ) -> None:
     """Take the step after `count` others. The tables are on one device."""
     for own, features, bags, mode, remappings in _calls(updates):
-        tables = [stored_in(update.weight) for update in own]
+        weights, _, states, rates = zip(*own, strict=True)
+        tables = [*map(stored_in, weights)]
         is_remapped = tuple([each is not None for each in remappings]) or (False,) * len(own)
         tensors = tables + [each for each in remappings if each is not None]
-        state = [tensor for update in own for tensor in update.state]
+        state = [*itertools.chain(*states)]
         key = kind, len(tensors), _layout(features, is_remapped)
         group, rule = remembered(tensors + state, key, functools.partial(_group_and_rule, settings))
         for name, value in settings.items():
             if getattr(rule, name) != value:
                 setattr(rule, name, value)
-        rates = [update.rate for update in own]
-        rule.lr, rule.step = rates if len(set(rates)) > 1 else rates[0], count
+        if rule.lr != (lr := rates if len(set(rates)) > 1 else rates[0]):
+            rule.lr = lr
+        rule.step = count
         used_here(bags.ids, bags.weights, bags.grad)
         args = group, bags.ids.contiguous(), bags.offsets, bags.grad.float().contiguous(), rule
         options = {"mode": mode, "per_sample_weights": bags.weights, "bounds": "skip"}
         call("table_batched_update", tables[0], args, options)
-        torch.autograd.graph.increment_version([update.weight for update in own])
+        torch.autograd.graph.increment_version(weights)
 
 
 def _group_and_rule(settings: dict[str, Any], tensors: list[Tensor], key: Any) -> tuple[Any, Any]:
@@ -111,10 +113,10 @@ def _calls(updates: list[Update]) -> Iterator[_Call]:
     batches: dict[Batch, dict[int, Update]] = collections.defaultdict(dict)
     loose: list[tuple[Update, Part]] = []
     for update in updates:
-        first = update.parts[0]
-        if len(update.parts) > 1:
-            loose.append((update, joined(listed(update.parts))))
-        elif isinstance(first, Share):
+        parts = update.parts
+        if len(parts) > 1:
+            loose.append((update, joined(listed(parts))))
+        elif isinstance(first := parts[0], Share):
             batches[first.batch][first.table] = update
         else:
             loose.append((update, first))
@@ -131,18 +133,18 @@ def _calls(updates: list[Update]) -> Iterator[_Call]:
         )
     for alike in _by_shape(loose):
         own, parts = zip(*alike, strict=True)
-        yield _Call(list(own), tuple(range(len(own))), *_side_by_side(parts))
+        yield _Call(own, tuple(range(len(own))), *_side_by_side(parts))
 
 
 def _by_shape(pairs: list[tuple[Update, Part]]) -> list[list[tuple[Update, Part]]]:
     """A call takes tables with one number of bags, or single ids of tables with one width."""
-    shapes = [part.grad.shape for _, part in pairs]
+    shapes = {part.grad.shape for _, part in pairs}
     has_one_batch = len({bags for bags, _ in shapes}) == 1
     if has_one_batch and max(shapes).numel() <= MOST_JOINED:
         return [pairs]
     found: dict[Hashable, list[tuple[Update, Part]]] = collections.defaultdict(list)
     for at, (update, part) in enumerate(pairs):
-        bags, dim = shapes[at]
+        bags, dim = part.grad.shape
         if bags * dim > MOST_JOINED:
             key = "alone", at
         else:
@@ -153,13 +155,14 @@ def _by_shape(pairs: list[tuple[Update, Part]]) -> list[list[tuple[Update, Part]
 
 def _side_by_side(parts: Sequence[Part]) -> tuple[Part, Any]:
     """The bags and mode of one call, in which each part is a feature."""
-    ids, grads = [part.ids for part in parts], [part.grad for part in parts]
+    ids, grads, edges, *_ = zip(*parts, strict=True)
     if not ids[0].is_cpu:
         for part in parts:
             used_here(*part[:4])
-    are_single = all(part.offsets is None for part in parts)
-    if are_single and len({grad.shape[1] for grad in grads}) == 1:
-        offsets: Any = np.array([0, *itertools.accumulate([each.shape[0] for each in ids])])
+    are_single = all(each is None for each in edges)
+    counts, dims = zip(*[grad.shape for grad in grads], strict=True)
+    if are_single and len(set(dims)) == 1:
+        offsets: Any = np.array([0, *itertools.accumulate(counts)])
         return Part(_cat(ids, 0), _cat(grads, 0), offsets), "none"
     flat, modes = _cat(ids, 0), tuple([part.mode for part in parts])
     if are_single:
@@ -170,5 +173,5 @@ def _side_by_side(parts: Sequence[Part]) -> tuple[Part, Any]:
     return bags, modes[0] if len(set(modes)) == 1 else modes
 
 
-def _cat(tensors: list[Tensor], axis: int) -> Tensor:
+def _cat(tensors: tuple[Tensor, ...], axis: int) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)

@@ -18,12 +18,11 @@ from ..arrays.tensors import untraced
 from ..optim.settings import FLOAT32_MAX, FLOAT32_TINY
 from ..runtime.interrupts import uninterrupted
 from ..tables.storage import allocate
-from .calls import HALVES
 from .private import run_first
 from .row_gradient import RowGradient
 from .step_hooks import after_closure
 from .steps import Update, is_ready, parts_of, step_tables
-from .stored_weight import READABLE, stored_in
+from .stored_weight import READABLE, StoredWeight
 from .stored_writes import next_noise
 
 Group = dict[str, Any]
@@ -112,46 +111,55 @@ class _TableSteps:
 
     @untraced
     def _step(self, optimizer: Any) -> None:
-        way, calls = TRANSLATIONS[type(optimizer)], collections.defaultdict(list)
+        way = TRANSLATIONS[type(optimizer)]
+        calls: dict[Any, list[Update]] = collections.defaultdict(list)
         modules = [module for module in self.modules if vars(module).get("keeps_rows")]
         # To read a weight that is computed would run its code, which may have state.
         tables = {id(h._parameters.get("weight")) for module in modules for h in module.holders()}
         scale = getattr(optimizer, "grad_scale", None)
         has_overflowed = bool(getattr(optimizer, "found_inf", False))  # PyTorch then skips.
         for group in optimizer.param_groups:
+            listed = [weight for weight in group["params"] if id(weight) in tables]
             is_known = not has_overflowed and _has_kernel(way, group)
-            settings: dict[int, Any] = {}
-            uses = collections.Counter(map(id, group["params"]))  # PyTorch takes a step for each.
-            for weight in group["params"]:
-                if id(weight) not in tables or (grad := weight.grad) is None:
+            repeated = _repeated(listed)  # PyTorch takes a step for each mention.
+            ready: dict[Any, list[Any]] = collections.defaultdict(list)
+            for weight in listed:
+                if (grad := weight.grad) is None:
                     continue
-                is_ours = is_known and uses[id(weight)] == 1 and _can_step(way, group, weight, grad)
+                is_once = id(weight) not in repeated
+                is_ours = is_known and is_once and _can_step(way, group, weight, grad)
                 if not is_ours or (state := _state(way, optimizer, group, weight)) is None:
                     if type(grad) is RowGradient:
                         weight.grad = grad.as_dense()
                     continue
                 if scale is not None:
                     grad.div_(scale.to(grad.device))
-                count = int(optimizer.state[weight]["step"]) if way.slots else 0
-                if count not in settings:
-                    own = way.settings(group, count + 1)
-                    settings[count] = own.pop("lr"), tuple(own.items())
-                rate, shared = settings[count]
-                update = Update(weight, parts_of(grad, every_row=True), state, rate)
-                calls[shared, count, weight.device].append(update)
+                count = int(optimizer.state[weight]["step"]) if state else 0
+                ready[count, weight.device].append((weight, parts_of(grad, every_row=True), state))
+            for (count, device), alike in ready.items():
+                settings = way.settings(group, count + 1)
+                rate = settings.pop("lr")
+                updates = [Update(weight, parts, state, rate) for weight, parts, state in alike]
+                calls[tuple(settings.items()), count, device] += updates
         uninterrupted(self._apply)(way, optimizer, calls)
 
     def _apply(self, way: Translation, optimizer: Any, calls: dict[Any, list[Update]]) -> None:
         for (settings, count, _), updates in calls.items():
+            weights = [update.weight for update in updates]
             if not way.slots:  # It counts no steps, but each needs new noise for rounding.
-                tables = (stored_in(update.weight) for update in updates)
-                count = max((next_noise(t) for t in tables if t.dtype in HALVES), default=0)
+                halves = [weight.stored for weight in weights if type(weight) is StoredWeight]
+                count = max(map(next_noise, halves), default=0)
             step_tables(way.rule, dict(settings), count, updates)
-            for weight, *_ in updates:
+            for weight in weights:
                 if way.slots:
                     optimizer.state[weight]["step"] += 1
                 self.hidden.append((weight, weight.grad))
                 weight.grad = None
+
+
+def _repeated(weights: list[Tensor]) -> set[int]:
+    ids = [*map(id, weights)]
+    return set() if len(set(ids)) == len(ids) else {each for each in ids if ids.count(each) > 1}
 
 
 def _has_kernel(way: Translation, group: Group) -> bool:

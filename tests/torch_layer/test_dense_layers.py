@@ -116,6 +116,7 @@ VIEWS = {
     "a tensor": lambda layer: layer.weight.data,
     "an array": lambda layer: layer.weight.detach().numpy(),
     "DLPack": lambda layer: torch.from_dlpack(layer.requires_grad_(False).weight),
+    "DLPack's capsule": lambda layer: torch.from_dlpack(torch.to_dlpack(layer.weight)),
     "its source": from_numpy,
     "shared memory": through_shared_memory,
 }
@@ -150,6 +151,16 @@ def test_an_untouched_weight_is_not_read_again(monkeypatch):
     monkeypatch.delattr(packed_weights, "_refresh")
     copy.deepcopy(layer), layer.state_dict(), layer.weight.norm()
     check_fresh(layer)
+
+
+def test_a_graph_that_is_kept_is_not_taken_for_a_view(monkeypatch):
+    layer = converted()
+    (loss := layer(inputs(3)).sum()).backward()
+    with torch.inference_mode():
+        check_fresh(layer)
+    monkeypatch.delattr(packed_weights, "_refresh")
+    check_fresh(layer)
+    assert loss.grad_fn
 
 
 def test_a_reader_of_the_pointer_does_not_make_every_call_pack(packings):

@@ -193,7 +193,7 @@ def test_embedding_scales_by_frequency_as_pytorch_does():
     assert_same_pass(mine, theirs, random_ids(0, 3, 2, 4, below=5))
 
 
-@pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0)])
+@pytest.mark.parametrize("shape", [(0,), (0, 1), (0, 3), (3, 0)])
 def test_empty_input(shape):
     table, ids = torch.ones(3, 2, requires_grad=True), torch.zeros(shape, dtype=torch.long)
     rows = ours.embedding(ids, table)
@@ -203,7 +203,9 @@ def test_empty_input(shape):
     assert not pooled.any() and not table.grad.any()
 
 
-@pytest.mark.parametrize("shape", [(), (1,), (2**16 - 1,), (2**16,), (2**8 + 1, 2**8)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(), (1,), (5, 1), (2**16 - 1,), (2**16,), (2**8 + 1, 2**8)], ids=str
+)
 def test_any_number_of_single_rows_after_inference(shape):
     theirs, ids = nn.Embedding(ROWS, 2), random_ids(0, *shape)
     mine = ours.Embedding(ROWS, 2, _weight=theirs.weight.detach())

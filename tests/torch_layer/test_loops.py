@@ -161,6 +161,22 @@ def test_a_change_that_makes_a_gradient_dense_reaches_the_step(change):
     assert_close(model.state_dict(), original.state_dict(), equal_nan=True)
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (7,), (4, 1), (2, 3, 4)], ids=str)
+@pytest.mark.parametrize("padding_idx", [None, 0, -1])
+def test_ids_of_any_shape_give_rows_that_outlive_the_callers_tensors(shape, padding_idx):
+    original = nn.Embedding(3, DIM, padding_idx)
+    module = copy.deepcopy(original)
+    convert(module, optimizer=optim.SGD(module.parameters()))
+    given = torch.randint(3, shape, dtype=torch.int32), torch.randn(*shape, DIM)
+    for copied in (torch.clone, lambda tensor: torch.stack([tensor, tensor], -1)[..., 0]):
+        for each in (module, original):
+            ids, grad = map(copied, given)
+            each(ids).add_(1).backward(grad)
+            ids.zero_(), grad.zero_()
+        assert has_rows(module.weight.grad)
+        assert_close(module.weight.grad, original.weight.grad)
+
+
 def test_tables_that_share_their_settings_step_in_one_call():
     model = nn.ModuleList([nn.Embedding(9, 4), nn.Embedding(7, 1), nn.EmbeddingBag(9, 3)])
     convert(model, optimizer=(optimizer := optim.Adagrad(model.parameters())))

@@ -84,8 +84,7 @@ def test_forms_and_memory():
     has_form = private.form_check([x])
     assert has_form(x + 1) and not (has_form(x[1:]) or has_form(x.int()))
     assert x.new_empty(0).set_(private.storage_at(x.data_ptr(), x.device, 8)).tolist() == [0, 1]
-    rows = private.sparse_rows(torch.tensor([2]), x[None], (3, 6), True)
-    assert rows.is_coalesced() and rows.to_dense()[2].equal(x)
+    rows = torch.sparse_coo_tensor([[2]], x[None], (3, 6))
     assert private.sparse_ids(rows).tolist() == [[2]] and private.sparse_values(rows).sum() == 15
     private.add_to_each([x], 1)
     assert x[0] == 1

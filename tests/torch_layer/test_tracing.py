@@ -231,20 +231,23 @@ def test_a_stored_weight_in_anothers_module_says_to_restore(name):
         assert_close(OTHER_TRACERS[name](dispatch.torch.restore(model), (ids,))(ids), model(ids))
 
 
+DENSE = ("head", "sliced")  # Those whose gradients are not rows.
+
+
 class Reused(nn.Module):
-    """Its tables are looked up once, twice, twice with one in a checkpoint, and beside a slice."""
+    """Tables looked up once, for maxima, thrice, in a checkpoint too, and beside a slice."""
 
     def __init__(self):
         super().__init__()
         self.once = nn.EmbeddingBag(ROWS, DIM, mode="mean", padding_idx=1)
-        self.twice, self.saved, self.sliced = (nn.Embedding(ROWS, DIM) for _ in range(3))
+        self.maxima = nn.EmbeddingBag(ROWS, DIM, mode="max")
+        self.thrice, self.saved, self.sliced = (nn.Embedding(ROWS, DIM) for _ in range(3))
 
     def forward(self, ids, offsets, words):
         again = checkpoint(self.saved, ids, use_reentrant=False)
-        pairs = [self.twice(ids), self.twice(ids // 2), self.saved(ids // 2), again]
-        return torch.cat(
-            [self.once(ids, offsets), *pairs, self.sliced(ids), self.sliced.weight[:2]]
-        )
+        rows = [self.thrice(ids // step) for step in (1, 2, 4)] + [self.saved(ids // 2), again]
+        beside = self.sliced(ids), self.sliced.weight[:2], self.sliced(ids // 2)
+        return torch.cat([self.once(ids, offsets), self.maxima(ids, offsets), *rows, *beside])
 
 
 @pytest.mark.host
@@ -271,6 +274,37 @@ def test_a_compiled_rule_holds_a_large_tables_gradient_as_rows(
                 for seed in (step, step + 2):
                     loss_of(each(*make_batch(seed))).backward()
                 nn.utils.clip_grad_norm_(each.parameters(), 1)
-                assert has_rows(next(each.parameters()).grad)
+                tables = (p for n, p in each.named_parameters() if not n.startswith(DENSE))
+                assert all(has_rows(table.grad) for table in tables)
                 fused.step()
     assert_close(model.state_dict(), eager.state_dict())
+
+
+@pytest.mark.host
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize(("dtype", "backend"), [(None, "inductor"), ("bfloat16", "aot_eager")])
+def test_a_compiled_table_that_is_used_twice_keeps_its_sparse_gradient(dtype, backend):
+    def twice(module, ids):
+        return module(ids), module(ids // 3)
+
+    with torch.device("cpu"):
+        eager = convert(nn.Embedding(ROWS, DIM, sparse=True, padding_idx=2), dtype=dtype)
+        module, compiled = copy.deepcopy(eager), torch.compile(twice, backend=backend, dynamic=True)
+        for count, used in ((5, 2), (9, 1)):
+            for each, look_up in ((eager, twice), (module, compiled)):
+                sum(map(loss_of, look_up(each, torch.arange(count))[:used])).backward()
+            assert module.weight.grad.is_sparse
+            assert_close(module.weight.grad.to_dense(), eager.weight.grad.to_dense())
+
+
+def test_a_compiled_table_may_be_written_between_its_sparse_uses():
+    def twice(weight, ids):
+        table = weight.clone()
+        first = dispatch.torch.embedding(ids, table, sparse=True)
+        return first + dispatch.torch.embedding(ids // 2, table.mul_(3), sparse=True)
+
+    weight, ids = torch.randn(ROWS, DIM, requires_grad=True), torch.arange(5)
+    look_ups = twice, torch.compile(twice, backend="aot_eager", fullgraph=True)
+    assert_close(
+        *(torch.autograd.grad(f(weight, ids).sum(), weight)[0].to_dense() for f in look_ups)
+    )
