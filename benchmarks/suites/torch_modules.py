@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,11 @@ import dispatch.torch
 
 from ..data import index_batches
 from ..harness import Contest, Row, close
+from ..public_models import deepctr_deepfm, torchfm_deepfm
 
 TABLES, TABLE_ROWS, DIM, BAG = 26, 100_000, 64, 8
 ADAGRAD: dict[str, Any] = {"lr": 0.1, "eps": 1e-8, "initial_accumulator_value": 0.1}
+DEEP_FMS = {"torchfm": torchfm_deepfm, "DeepCTR-Torch": deepctr_deepfm}
 
 
 def rows() -> Iterator[Row]:
@@ -30,6 +33,10 @@ def rows() -> Iterator[Row]:
         for batch, target in ((1, 3), (1024, 1.5)):
             name = f"TorchRec, {TABLES} x {dtype}[{TABLE_ROWS}, {DIM}], batch {batch}"
             yield Row(name, target, functools.partial(collection, dtype, batch))
+    for (title, make), dense in itertools.product(DEEP_FMS.items(), (None, "float32", "int8")):
+        for batch in (1, 64):
+            name = f"{title}'s DeepFM, convert({f'{dense=}' if dense else ''}), batch {batch}"
+            yield Row(name, 1 if dense else 0.95, functools.partial(whole, make, dense, batch))
 
 
 def _race(ours: Any, theirs: Any, peer: str, batches: list[tuple[Any, ...]]) -> Contest:
@@ -130,3 +137,17 @@ def collection(dtype: str, batch: int, threads: int) -> Contest:
     for (features,) in batches:
         features.offsets(), features.to_dict()
     return _race(converted, original, "TorchRec", batches)
+
+
+@functools.lru_cache(maxsize=1)
+def _model(make: Any) -> Any:
+    return make()
+
+
+def whole(make: Any, dense: str | None, batch: int, threads: int) -> Contest:
+    """Both have the same weights, since a copy's place in memory alone can change a tenth."""
+    original, arguments = _model(make)
+    ours = copy.deepcopy(original, {id(weight): weight for weight in original.parameters()})
+    batches = [arguments(batch) for _ in range(16)]
+    race = _race(dispatch.torch.convert(ours, dense=dense), original, "eager", batches)
+    return race._replace(agree=close(0.02)) if dense == "int8" else race
