@@ -277,6 +277,16 @@ def test_bad_arguments_get_the_ops_own_error():
         dispatch.tune("embedding_bag", W, [[0, 4]])
 
 
+def test_assigning_ids_is_tuned_unless_they_find_no_slot():
+    slots = np.zeros((2, 2), np.int64)
+    dispatch.tune("assign_ids", slots, [5, 6], [1, 2], budget=0.05)
+    assert not slots.any()
+    dispatch.ops.assign_ids(slots, [5, 6], [1, 2])
+    dispatch.tune("assign_ids", slots, [6], [3], budget=0.05)
+    with pytest.raises(ValueError, match="all 2 slots are in use"):
+        dispatch.tune("assign_ids", slots, [7], [3])
+
+
 def test_out_is_left_alone():
     out = np.full((1, 2), 7, np.float32)
     assert dispatch.tune("embedding_bag", W, [[0, 3]], out=out).saved

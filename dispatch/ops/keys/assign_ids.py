@@ -98,8 +98,9 @@ def _take_out(cells: Any, gap: int, salt: int, count: int) -> None:
             gap = at
 
 
-def diagnose(signature: Signature, slots: Array, *others: Any) -> None:
-    raise ValueError(f"all {len(slots)} slots are in use; move the ids to more slots")
+def diagnose(signature: Signature, slots: Array, ids: Array, rows: Array, salt: int) -> None:
+    if (slots[:, ROW] != EMPTY).all() and not np.isin(ids[rows != EMPTY], slots[:, ID]).all():
+        raise ValueError(f"all {len(slots)} slots are in use; move the ids to more slots")
 
 
 EXAMPLES = Examples(__package__, "cases")
