@@ -19,3 +19,23 @@ def test_a_batch_that_rereads_its_table_sums_each_bag_in_order(cpu_backend, rng,
         wanted += values[ids]
     with dispatch.using(threads=1, backend=cpu_backend):
         np.testing.assert_array_equal(dispatch.call("embedding_bag", table, bags), wanted)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dim"), [("float32", 2051), ("float16", 2048), ("bfloat16", 2077)]
+)
+@pytest.mark.parametrize("mode", ["sum", "mean", "weighted"])
+def test_wide_rows_in_memory_give_the_bits_of_cached_ones(cpu_backend, rng, dtype, dim, mode):
+    cached = dispatch.Table.from_array(rng.standard_normal((50, dim)), dtype)
+    large = cached.map_arrays(lambda data: np.tile(data, (22, 1)))
+    lengths = np.array([15, 0, 1, 8, 41, 2, 7])
+    ids = rng.integers(0, large.rows, lengths.sum())
+    weighted = {"per_sample_weights": rng.standard_normal(len(ids), np.float32)}
+    options = {"lengths": lengths, **(weighted if mode == "weighted" else {"mode": mode})}
+    with dispatch.using(threads=1, backend=cpu_backend):
+        wanted = dispatch.call("embedding_bag", cached, ids % cached.rows, **options)
+        np.testing.assert_array_equal(dispatch.call("embedding_bag", large, ids, **options), wanted)
+        for bad in (-1, large.rows, 1 << 62):
+            ids[-20] = bad
+            with pytest.raises(IndexError):
+                dispatch.call("embedding_bag", large, ids, **options)

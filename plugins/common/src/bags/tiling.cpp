@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bags/wide_rows.h"
 #include "range_watch.h"
 
 namespace dispatch {
@@ -17,6 +18,8 @@ constexpr int64_t kAliasingStride = 1024;
 // cache, but not below eight vectors of floats.
 constexpr int64_t kLeastReuse = 8, kNearBytes = 2 * kBlockBytes;
 constexpr int64_t kLeastPassBytes = 8 * vector_bytes(Storage::kF32);
+// With more passes, memory is faster at giving float rows whole, if the bags are long enough.
+constexpr int64_t kMostPassesInMemory = 4;
 constexpr int64_t kBagsPerBlock = 1024;
 // Below these, sorting each bag's columns or watching the range costs what subnormals save.
 constexpr int64_t kLeastSubnormalBag = 3, kLeastSubnormalLookups = 16;
@@ -165,6 +168,10 @@ void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges
     const TileFamily* second = rows.cache == Cache::kSecond ? at(Cache::kSecond) : nullptr;
     return second && rows.dim <= second->max_vectors * kLanes ? second : at(Cache::kFirst);
   };
+  if (is_float(rows.storage) && reduce != Reduce::kMax && !is_cached(rows) &&
+      edges.lookups() >= kWideRowsTogether * edges.bags() &&
+      rows.dim > kMostPassesInMemory * family(Codes::kConverted)->max_vectors * kLanes)
+    return sum_wide_rows(rows, bags, pooling, edges, out);
   const bool is_worth_it =
       pooling.subnormals &&
       edges.lookups() >= std::max(kLeastSubnormalLookups, kLeastSubnormalBag * edges.bags());
