@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dispatch
-from dispatch.ops import top_k
+from dispatch.ops import gemm, top_k
 
 from .. import real_vectors
 from ..harness import FEW_ROUNDS, ROUNDS, Contest, Row, ceiling, close
@@ -132,9 +132,11 @@ def _centred_search(bits: int) -> Search:
     centre = vectors.mean(axis=0)
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((DIM, DIM), np.float32)).Q
     table = dispatch.Table.from_array((vectors - centre) @ rotation, f"int{bits}")
+    packed = dispatch.pack(rotation)
 
     def search(queries: Floats) -> Any:
-        distances, found = top_k(table, (queries - centre) @ rotation, K, metric="l2")
+        # After a product of NumPy's, its threads would spin through the search.
+        distances, found = top_k(table, gemm(queries - centre, packed), K, metric="l2")
         return 1 - distances / 2, found
 
     return search

@@ -45,6 +45,16 @@ def test_codes_of_any_width_by_any_count_of_queries(agrees, rng, storage):
 
 
 @every_metric
+@pytest.mark.parametrize("bits", [2, 4])
+@pytest.mark.parametrize("size", [64, 97, 159, 1152, 1153])
+def test_one_query_on_rows_whose_lengths_decide(agrees, rng, metric, bits, size):
+    """Rows of so many bytes end with a vector or inside one, or their squares fill int16."""
+    top, dim = 2**bits - 1, size * 8 // bits
+    codes = np.where(rng.random((300, dim)) < 0.95, top, rng.integers(0, top, (300, dim)))
+    agrees(table_of(codes, bits, 1, -1), rng.standard_normal(dim), 3, metric=metric)
+
+
+@every_metric
 @every_width
 @pytest.mark.parametrize("count", [1, 13])
 def test_a_winner_by_what_rounding_takes_from_the_query(agrees, metric, bits, count):
@@ -104,6 +114,10 @@ def test_among_many_equal_rows_the_lowest_win(agrees, rng, dtype, k, patterns):
     queries[1] = 0
     agrees(table, queries, k)
     agrees(table, queries, k, exclude=[range(2000), range(300), [], range(0, 5000, 2)])
+
+
+def test_many_queries_with_a_large_k(agrees, rng):
+    agrees(random_table(rng, 3000, 8, "int4"), rng.standard_normal((200, 8)), 130)
 
 
 def test_equal_codes_with_other_scales_are_other_rows(agrees):

@@ -8,6 +8,8 @@ namespace {
 constexpr int64_t kTasksPerThread = 4;
 // The most hits that a task's queries have, unless one query has more.
 constexpr int64_t kMostHits = 1 << 18;
+// A block of so many queries spends little of its time on reading the rows.
+constexpr int64_t kFullBlock = 64, kManyKept = 128;
 
 Metric metric_of(const std::string& name) {
   return name == "dot" ? Metric::kDot : name == "cosine" ? Metric::kCosine : Metric::kL2;
@@ -31,7 +33,9 @@ class Tasks {
     const int64_t rows = search.table.count, kept = search.results.kept;
     const int64_t wanted = std::min(schedule.tasks(), kTasksPerThread * schedule.threads());
     // Each thread scores at least k rows of a range, so a short table is shared out by queries.
-    const int64_t most_parts = std::max<int64_t>(1, rows / (64 + 8 * kept));
+    // So is any, if the queries are many and their hits would be too many to share.
+    const bool has_many_hits = kept >= kManyKept && queries >= kFullBlock * schedule.threads();
+    const int64_t most_parts = has_many_hits ? 1 : std::max<int64_t>(1, rows / (64 + 8 * kept));
     block_ = std::min({tuning.block, std::max<int64_t>(1, kMostHits / kept),
                        ceil_div(queries, ceil_div(schedule.threads(), most_parts))});
     const int64_t blocks = ceil_div(queries, block_);

@@ -19,6 +19,12 @@ constexpr int64_t kMostWhilePacked = 3 * kMostPackedQueries;
 // Covers float32's rounding here, as a share of the sizes of a row's terms.
 constexpr float kRounding = 0x1p-19f, kUnderflow = 0x1p-100f;
 
+// A query's factors for a row's sum times its scale, its scale, the value of its code 0, the size
+// of its scale and the size of its values.
+struct RangeTerms {
+  float sum, scale, lowest, spread, size;
+};
+
 template <Storage S>
 class CodeEstimator : public Estimator {
  public:
@@ -29,12 +35,13 @@ class CodeEstimator : public Estimator {
         words_(ceil_div(table.dim * kBits, 32)),
         is_packed_(ranking.count() <= (kBits < 8 ? kMostWhilePacked : kMostPackedQueries)),
         tries_range_(ranking.count() <= kMostWhilePacked && !ranking.needs_squares()),
-        by_rows_(tiles.rows && tries_range_ && ranking.count() == 1 &&
-                 value_bytes(S, table.dim) >= kVector),
+        by_rows_(tiles.rows[0] && ranking.count() == 1 && suits_row_tile(table.dim, kBits)),
         queries_(table, tiles, ranking, by_rows_),
         panel_(round_up(words_, kLanes)),
         unpacked_(is_packed_ || kBits == 8 ? 0 : words_ * kFields),
         sums_(ranking.count()) {
+    for (size_t at = 0; tries_range_ && at < queries_.terms.size(); ++at)
+      ranges_.push_back(range_terms(queries_.terms[at]));
     // Tiles of about one size, since small ones are slow.
     const int64_t most = is_packed_ ? kMostPackedQueries : tiles.most_queries;
     const int64_t count = ceil_div(ranking.count(), most), bytes = kPanelRows * table.stride;
@@ -51,13 +58,13 @@ class CodeEstimator : public Estimator {
   void estimate(RowList rows) override {
     for (int at = 0; at < rows.count; at += kPanelRows) {
       const RowList list = rows.part(at, kPanelRows);
-      by_rows_ ? multiply_rows(list) : multiply_panel(list);
-      // For a few queries, the range of the codes alone rules out most rows.
-      if (tries_range_ && !compare<false>(list, nullptr)) continue;
-      for (int vector = 0; by_rows_ && vector < kPanelVectors; ++vector) gather(list, vector);
       Words moments[2];
-      tiles_.moments(panel_.data(), words_, moments);
-      compare<true>(list, moments);
+      by_rows_ ? multiply_rows(list, tries_range_ ? nullptr : moments) : multiply_panel(list);
+      // For a few queries, the range of the codes alone rules out most rows.
+      if (tries_range_ && !any_may_pass()) continue;
+      if (!by_rows_) tiles_.moments(panel_.data(), words_, moments);
+      if (by_rows_ && tries_range_) multiply_rows(list, moments);
+      compare(list, moments);
     }
   }
 
@@ -79,12 +86,17 @@ class CodeEstimator : public Estimator {
     return {first, 0};
   }
 
-  void multiply_rows(RowList list) {
+  void multiply_rows(RowList list, Words* moments) {
+    static_assert(kBits == 8 || kParamBytes == sizeof(uint16_t));
     Ahead ahead = rows_ahead(list);
     for (int vector = 0; vector < kPanelVectors; ++vector) {
-      take_params(list, vector);
-      tiles_.rows(table_, list.numbers + vector * kLanes, queries_.factors.data,
-                  &sums_[0].of[vector], ahead);
+      RowSums sums;
+      tiles_.rows[moments != nullptr](table_, list.numbers + vector * kLanes, queries_.factors.data,
+                                      sums, ahead);
+      sums_[0].of[vector] = sums.products;
+      if (moments) moments[0].of[vector] = sums.moments[0], moments[1].of[vector] = sums.moments[1];
+      std::memcpy(scales_[vector], sums.scales, sizeof sums.scales);
+      std::memcpy(biases_[vector], sums.biases, sizeof sums.biases);
       if (ahead.step) ahead.next += kLanes * table_.stride;
     }
   }
@@ -170,9 +182,40 @@ class CodeEstimator : public Estimator {
     }
   }
 
-  // Without moments, it only says whether any row may pass.
-  template <bool HasMoments>
-  bool compare(RowList list, const Words* moments) {
+  // The bound for a dot product, with m in the middle of the range and each code at an end of it.
+  RangeTerms range_terms(const QueryTerms& of) const {
+    const float root = std::sqrt(static_cast<float>(table_.dim));
+    return {of.step, of.total * kMiddle + of.start * (kMiddle - tiles_.offset), of.total,
+            of.residual * kMiddle * root, root * kRounding};
+  }
+
+  // Rows past the end of the list may pass too.
+  DISPATCH_INLINE bool any_may_pass() const {
+    const float* const bars = ranking_.bars();
+    Floats scales[kPanelVectors], lowest[kPanelVectors], sizes[kPanelVectors], least[kPanelVectors];
+    unroll<kPanelVectors>([&](int vector) DISPATCH_LAMBDA {
+      scales[vector] = Decoder<kParams>::one(scales_[vector]);
+      lowest[vector] = Decoder<kParams>::one(biases_[vector]);
+      sizes[vector] = fma(size_of(scales[vector]), splat(kTop), size_of(lowest[vector]));
+      least[vector] = fma(mul(sizes[vector], sizes[vector]), zero(),
+                          splat(kUnderflow));  // NaN if they overflow.
+    });
+    for (size_t query = 0; query < ranges_.size(); ++query) {
+      const RangeTerms& of = ranges_[query];
+      bool passes = false;
+      unroll<kPanelVectors>([&](int vector) DISPATCH_LAMBDA {
+        const Floats sum = fma(to_floats(sums_[query].of[vector]), splat(of.sum), splat(of.scale));
+        Floats estimates = fma(sizes[vector], splat(of.size), least[vector]);
+        estimates = fma(size_of(scales[vector]), splat(of.spread), estimates);
+        estimates = fma(scales[vector], sum, fma(lowest[vector], splat(of.lowest), estimates));
+        passes |= any_passes(estimates, splat(bars[query]));
+      });
+      if (passes) return true;
+    }
+    return false;
+  }
+
+  void compare(RowList list, const Words* moments) {
     const float dim = static_cast<float>(table_.dim), root = std::sqrt(dim);
     const QueryTerms* const queries = queries_.terms.data();
     const Words* const sums = sums_.data();
@@ -181,21 +224,18 @@ class CodeEstimator : public Estimator {
       const Floats scale = Decoder<kParams>::one(scales_[vector]);
       const Floats lowest = Decoder<kParams>::one(biases_[vector]);
       const Floats size = mul(fma(size_of(scale), splat(kTop), size_of(lowest)), splat(root));
-      Floats middle = splat(kMiddle), spread = splat(kMiddle * root), variance = zero();
-      if constexpr (HasMoments) {
-        const Floats sum = to_floats(moments[1].of[vector]),
-                     squares = to_floats(moments[0].of[vector]);
-        middle = mul(sum, splat(1 / dim));
-        variance = sub(squares, mul(sum, middle));
-        spread = sqrt(fma(squares, splat(kRounding), variance));
-        if constexpr (kBits == 8) {
-          middle = fma(middle, splat(16), splat(7.5f));
-          spread = fma(spread, splat(16), splat(7.5f * root));
-        }
+      const Floats sum = to_floats(moments[1].of[vector]),
+                   squares = to_floats(moments[0].of[vector]);
+      Floats middle = mul(sum, splat(1 / dim));
+      const Floats variance = sub(squares, mul(sum, middle));
+      Floats spread = sqrt(fma(squares, splat(kRounding), variance));
+      if constexpr (kBits == 8) {
+        middle = fma(middle, splat(16), splat(7.5f));
+        spread = fma(spread, splat(16), splat(7.5f * root));
       }
       const Floats bias = fma(scale, middle, lowest), rounding = mul(size, splat(kRounding));
       RowTerms terms{splat(1), mul(mul(size, size), zero()), zero()};  // NaN if they overflow.
-      if (HasMoments && ranking_.needs_squares()) {
+      if (ranking_.needs_squares()) {
         const Floats squares = fma(mul(scale, scale), variance, mul(mul(bias, bias), splat(dim)));
         terms = ranking_.terms(squares, mul(mul(size, size), splat(kRounding)));
       }
@@ -211,12 +251,10 @@ class CodeEstimator : public Estimator {
         estimates = fma(by_start, splat(of.start), estimates);
         estimates = fma(by_sum, mul(to_floats(sums[query].of[vector]), splat(of.step)), estimates);
         if (!unlikely(any_passes(estimates, splat(bars[query])))) continue;
-        if (!HasMoments) return true;
         const RowList rows = list.part(vector * kLanes, kLanes);
         ranking_.consider_rows(query, rows.numbers, rows.count, estimates);
       }
     }
-    return false;
   }
 
   const Rows& table_;
@@ -225,6 +263,7 @@ class CodeEstimator : public Estimator {
   int64_t words_, tile_queries_, tile_step_, fetched_first_ = 0;
   bool is_packed_, tries_range_, by_rows_;
   RoundedQueries queries_;
+  std::vector<RangeTerms> ranges_;
   std::vector<Words> panel_, unpacked_, sums_;
   uint8_t scales_[kPanelVectors][kLanes * kParamBytes],
       biases_[kPanelVectors][kLanes * kParamBytes];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "bits.h"
 #include "rows/storage.h"
@@ -28,13 +29,27 @@ struct Ahead {
 using CodeTile = void (*)(const Words* panel, int64_t words, const uint8_t* queries, int64_t stride,
                           Words* sums, Ahead ahead);
 
+struct RowSums {
+  simd::Ints products, moments[2];
+  uint16_t scales[kLanes], biases[kLanes];
+};
+
 // One query is not worth a panel. This takes kLanes rows as they lie, a vector at a time, of which
-// the last may overlap. `factors` has a vector for each of a vector's 8 / bits fields.
+// the last may overlap. `factors` has a vector for each of a vector's 8 / bits fields. The rows
+// must suit it, and a query's products must fit any int16 sums.
 using RowTile = void (*)(const Rows& table, const int64_t* numbers, const float* factors,
-                         simd::Ints* sums, Ahead ahead);
+                         RowSums& sums, Ahead ahead);
+
+// Whole bytes, a vector at least, and few enough for int16 to hold the squares of its share.
+constexpr bool suits_row_tile(int64_t dim, int bits) {
+  const int64_t top = (1 << bits) - 1, vectors = ceil_div(dim * bits, 32 * kLanes);
+  return dim * bits % 8 == 0 && dim * bits >= 32 * kLanes &&
+         vectors * 16 / bits * top * top <= INT16_MAX;
+}
 
 struct CodeTiles {
-  RowTile rows;  // Null for 8 bits, where one query is bound by memory anyway.
+  // Without moments and with. Null for 8 bits, where one query is bound by memory anyway.
+  RowTile rows[2];
   // By queries - 1. The second kind takes a panel with one code to a byte.
   CodeTile packed[kMostPackedQueries], unpacked[kMostTileQueries];
   // Each row's sum of its codes' squares, and of its codes. Of 8 bits it takes only the high 4.
@@ -49,11 +64,15 @@ struct CodeTiles {
 // As long a run as fits int16 with most queries at full size.
 constexpr int narrow_steps(int bits) { return 720 / ((1 << bits) - 1); }
 
+constexpr uint32_t kEachByte = 0x01010101;
+
 template <int Bits, int Field>
-DISPATCH_INLINE simd::Ints field_of(simd::Ints words) {
+DISPATCH_INLINE simd::Ints field_of(simd::Ints words,
+                                    simd::Ints mask = simd::splat_int(kEachByte *
+                                                                      ((1 << Bits) - 1))) {
   if constexpr (Field > 0) words = simd::shift_right<Field * Bits>(words);
   if constexpr (Bits == 8) return words;
-  return simd::bit_and(words, simd::splat_int(0x01010101u * ((1 << Bits) - 1)));
+  return simd::bit_and(words, mask);
 }
 
 // sums[i] is the sum over all steps of the codes times factor(step, i, codes). Each word gives
@@ -116,51 +135,77 @@ void sum_moments(const Words* panel, int64_t words, Words* sums) {
       [](simd::Ints word, auto field)
           DISPATCH_LAMBDA { return field_of<kTaken, Bits == 8 ? 1 : field()>(word); },
       [](int64_t, int which, simd::Ints codes)
-          DISPATCH_LAMBDA { return which == 0 ? codes : simd::splat_int(0x01010101); });
+          DISPATCH_LAMBDA { return which == 0 ? codes : simd::splat_int(kEachByte); });
 }
 
-template <class Lanes, int Bits>
-void multiply_rows(const Rows& table, const int64_t* numbers, const float* factors,
-                   simd::Ints* sums, Ahead ahead) {
+// A vector that starts so many bytes before the middle masks the codes of all but its first ones.
+template <int Bits>
+constexpr auto kFieldMasks = [] {
+  std::array<uint8_t, 2 * sizeof(simd::Ints)> masks{};
+  for (size_t at = masks.size() / 2; at < masks.size(); ++at) masks[at] = (1 << Bits) - 1;
+  return masks;
+}();
+
+// Rows of 4 bits wait for memory, which is fastest when few of them are read side by side.
+template <class Lanes, int Bits, bool HasMoments>
+void multiply_rows(const Rows& given, const int64_t* numbers, const float* factors, RowSums& out,
+                   Ahead ahead) {
   using namespace simd;
-  constexpr int kFields = 8 / Bits, kVector = sizeof(Ints), kLines = kLanes * kVector / kCacheLine;
-  // So many vectors fit int16 with any query.
-  constexpr int kSafe = INT16_MAX / (2 * Lanes::kLargestFactor * ((1 << Bits) - 1)) / kFields;
-  const int64_t bytes = ceil_div(table.dim, kFields),
-                run = Lanes::kIsNarrow ? kSafe * kVector : bytes;
-  const uint8_t* rows[kLanes];
-  unroll<kLanes>([&](int row)
-                     DISPATCH_LAMBDA { rows[row] = table.values + numbers[row] * table.stride; });
-  Floats total = zero();
-  for (int64_t first = 0; first < bytes; first += run) {
-    Ints partials[kLanes];
-    unroll<kLanes>([&](int row) DISPATCH_LAMBDA { partials[row] = splat_int(0); });
-    for (int64_t at = first, end = std::min(bytes, first + run); at < end; at += kVector) {
-      const int64_t offset = std::min(at, bytes - kVector);
-      prefetch(ahead.next + kLines * kCacheLine);
-      unroll<kLanes>([&](int row) DISPATCH_LAMBDA {
-        if (row * kVector % kCacheLine == 0) prefetch(ahead.next + row * kVector);
+  constexpr int kFields = 8 / Bits, kVector = sizeof(Ints);
+  constexpr int kKinds = HasMoments ? 3 : 1, kRows = HasMoments ? 2 : Bits == 4 ? 4 : kLanes;
+  const Rows table = given;
+  const uint64_t bytes = static_cast<uint64_t>(table.dim) / kFields, last = bytes - kVector;
+  const Ints mask = splat_int(kEachByte * ((1 << Bits) - 1));
+  const Ints last_mask = as_ints(load(&kFieldMasks<Bits>[kVector - -bytes % kVector]));
+  const int64_t step = ahead.step / (kLanes / kRows), to_params = table.params - table.values;
+  Floats wide[kKinds][kLanes];
+  unroll<kLanes / kRows>([&](int group) DISPATCH_LAMBDA {
+    const uint8_t* rows[kRows];
+    Ints sums[kRows][kKinds];
+    unroll<kRows>([&](int row) DISPATCH_LAMBDA {
+      rows[row] = opaque(table.values + numbers[group * kRows + row] * table.stride);
+      unroll<kKinds>([&](int kind) DISPATCH_LAMBDA { sums[row][kind] = splat_int(0); });
+    });
+    const auto add_vector = [&](uint64_t at, uint64_t offset, Ints kept) DISPATCH_LAMBDA {
+      unroll<kRows * kVector / kCacheLine + 1>(
+          [&](int line) DISPATCH_LAMBDA { prefetch(ahead.next + line * kCacheLine); });
+      ahead.next += step;
+      const uint8_t* const own = reinterpret_cast<const uint8_t*>(factors) + at * kFields;
+      unroll<kRows>([&](int row) DISPATCH_LAMBDA {
         const Ints words = as_ints(load(rows[row] + offset));
+        Ints by_byte = splat_int(0);
         unroll<kFields>([&](auto field) DISPATCH_LAMBDA {
-          partials[row] =
-              Lanes::multiply_add(field_of<Bits, field()>(words),
-                                  as_ints(load(factors + field * kLanes)), partials[row]);
+          const Ints codes = field_of<Bits, field()>(words, kept);
+          sums[row][0] =
+              Lanes::multiply_add(codes, as_ints(load(own + field * kVector)), sums[row][0]);
+          if constexpr (HasMoments) sums[row][1] = Lanes::multiply_add(codes, codes, sums[row][1]);
+          by_byte = add(by_byte, codes);
         });
+        if constexpr (HasMoments)
+          sums[row][2] = Lanes::multiply_add(splat_int(kEachByte), by_byte, sums[row][2]);
       });
-      ahead.next += ahead.step;
-      factors += kFields * kLanes;
-    }
-    Floats wide[kLanes];
-    unroll<kLanes>([&](int row)
-                       DISPATCH_LAMBDA { wide[row] = to_floats(Lanes::widen(partials[row])); });
-    total = add(total, sum_of_each(wide));
-  }
-  *sums = round_to_int(total);
+    };
+    uint64_t at = 0;
+    for (; at < last; at = opaque(at + kVector)) add_vector(at, at, mask);
+    add_vector(at, last, last_mask);
+    unroll<kRows>([&](int row) DISPATCH_LAMBDA {
+      const int lane = group * kRows + row;
+      unroll<kKinds>([&](int kind) DISPATCH_LAMBDA {
+        wide[kind][lane] = to_floats(Lanes::widen(sums[row][kind]));
+      });
+      out.scales[lane] = read<uint16_t>(rows[row] + to_params);
+      out.biases[lane] = read<uint16_t>(rows[row] + to_params + 2);
+    });
+  });
+  unroll<kKinds>([&](int kind) DISPATCH_LAMBDA {
+    (kind ? out.moments[kind - 1] : out.products) = round_to_int(sum_of_each(wide[kind]));
+  });
 }
 
 template <class Lanes, class Small, int Bits, int... Counts>
 constexpr CodeTiles code_tiles_of(std::integer_sequence<int, Counts...>) {
-  return {Bits < 8 ? multiply_rows<Small, std::min(Bits, 4)> : nullptr,
+  return {{Bits < 8 ? multiply_rows<Small, std::min(Bits, 4), false> : nullptr,
+           Bits < 8 ? multiply_rows<Small, std::min(Bits, 4), true> : nullptr},
           {multiply_codes<Lanes, Bits, Bits, 1>, multiply_codes<Lanes, Bits, Bits, 2>,
            multiply_codes<Lanes, Bits, Bits, 3>, multiply_codes<Lanes, Bits, Bits, 4>},
           {multiply_codes<Lanes, Bits, 8, Counts + 1>...},

@@ -31,6 +31,17 @@ float narrow_step(const float* unit, int64_t dim, int bits, int steps) {
   return most / (INT16_MAX / ((1 << bits) - 1) - steps - 2);
 }
 
+// The same for a row tile, where each pair of a vector's bytes has one sum for the whole row.
+template <class PlaceOf>
+float narrow_row_step(const float* unit, int64_t dim, int bits, PlaceOf place_of) {
+  float sizes[kVectorBytes / 2] = {};
+  for (int64_t at = 0; at < dim; ++at)
+    sizes[place_of(at) % kVectorBytes / 2] += std::fabs(unit[at]);
+  const int64_t terms = 16 / bits * ceil_div(dim * bits, 8 * kVectorBytes);
+  return *std::max_element(std::begin(sizes), std::end(sizes)) /
+         (INT16_MAX / ((1 << bits) - 1) - terms);
+}
+
 }  // namespace
 
 RoundedQueries::RoundedQueries(const Rows& table, const CodeTiles& tiles, const Ranking& ranking,
@@ -52,8 +63,9 @@ RoundedQueries::RoundedQueries(const Rows& table, const CodeTiles& tiles, const 
     Floats peaks = splat(kSmallestPeak), residuals = zero(), sums = zero();
     for (int64_t at = 0; at < dim; at += kLanes) peaks = max(peaks, size_of(load(unit + at)));
     float step = reduce<max_of_each>(peaks) / tiles.largest_factor;
-    if (tiles.narrow_steps && !for_row_tile) {
-      step = std::max(step, narrow_step(unit, dim, bits, tiles.narrow_steps));
+    if (tiles.narrow_steps) {
+      step = std::max(step, for_row_tile ? narrow_row_step(unit, dim, bits, place_of)
+                                         : narrow_step(unit, dim, bits, tiles.narrow_steps));
     }
     auto* own = reinterpret_cast<int8_t*>(factors.row(query));
     for (int64_t first = 0; first < dim; first += kLanes) {
