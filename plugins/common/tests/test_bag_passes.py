@@ -27,7 +27,7 @@ def test_a_batch_that_rereads_its_table_sums_each_bag_in_order(cpu_backend, rng,
 @pytest.mark.parametrize("mode", ["sum", "mean", "weighted"])
 def test_wide_rows_in_memory_give_the_bits_of_cached_ones(cpu_backend, rng, dtype, dim, mode):
     cached = dispatch.Table.from_array(rng.standard_normal((50, dim)), dtype)
-    large = cached.map_arrays(lambda data: np.tile(data, (22, 1)))
+    large = cached.map_arrays(lambda data: np.tile(data, ((64 << 20) // data.nbytes + 1, 1)))
     lengths = np.array([15, 0, 1, 8, 41, 2, 7])
     ids = rng.integers(0, large.rows, lengths.sum())
     weighted = {"per_sample_weights": rng.standard_normal(len(ids), np.float32)}

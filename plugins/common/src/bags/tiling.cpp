@@ -19,7 +19,8 @@ constexpr int64_t kAliasingStride = 1024;
 constexpr int64_t kLeastReuse = 8, kNearBytes = 2 * kBlockBytes;
 constexpr int64_t kLeastPassBytes = 8 * vector_bytes(Storage::kF32);
 // With more passes, memory is faster at giving float rows whole, if the bags are long enough.
-constexpr int64_t kMostPassesInMemory = 4;
+// A table that may lie in the last-level cache is faster in passes.
+constexpr int64_t kMostPassesInMemory = 4, kLeastBytesInMemory = 64 << 20;
 constexpr int64_t kBagsPerBlock = 1024;
 // Below these, sorting each bag's columns or watching the range costs what subnormals save.
 constexpr int64_t kLeastSubnormalBag = 3, kLeastSubnormalLookups = 16;
@@ -168,7 +169,8 @@ void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges
     const TileFamily* second = rows.cache == Cache::kSecond ? at(Cache::kSecond) : nullptr;
     return second && rows.dim <= second->max_vectors * kLanes ? second : at(Cache::kFirst);
   };
-  if (is_float(rows.storage) && reduce != Reduce::kMax && !is_cached(rows) &&
+  if (is_float(rows.storage) && reduce != Reduce::kMax &&
+      rows.count * value_bytes(rows.storage, rows.dim) >= kLeastBytesInMemory &&
       edges.lookups() >= kWideRowsTogether * edges.bags() &&
       rows.dim > kMostPassesInMemory * family(Codes::kConverted)->max_vectors * kLanes)
     return sum_wide_rows(rows, bags, pooling, edges, out);
