@@ -25,7 +25,7 @@ set_source_files_properties(${PLUGIN}/src/ops/sort.cu PROPERTIES COMPILE_OPTIONS
 
 pybind11_add_module(_native NO_EXTRAS ${kernel_sources} ${runtime_sources} ${binding_sources})
 set_target_properties(_native PROPERTIES CUDA_ARCHITECTURES OFF CUDA_STANDARD 17
-                                         CUDA_VISIBILITY_PRESET hidden)
+                                         CUDA_VISIBILITY_PRESET hidden ${one_binding_unit})
 # Fusing multiply and add unasked would change quantized bytes.
 set(device_flags -fmad=false -Xptxas=-v -Xcompiler=-Wall,-Wextra
     $<$<BOOL:${DISPATCH_WERROR}>:-Werror=all-warnings>)

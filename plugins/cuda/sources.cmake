@@ -12,6 +12,10 @@ file(GLOB runtime_sources CONFIGURE_DEPENDS ${PLUGIN}/src/runtime/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS ${PLUGIN}/src/python/*.cpp
      ${PLUGIN}/common/src/guard/*.cpp ${PLUGIN}/../common/src/guard/*.cpp)
 
+# These are one unit, so that pybind11 is compiled once.
+set_source_files_properties(${binding_sources} PROPERTIES UNITY_GROUP pybind11)
+set(one_binding_unit UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 # `common` lies beside the plugin in the repository, and inside it in the sdist.

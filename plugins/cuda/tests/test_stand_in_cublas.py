@@ -245,7 +245,7 @@ def test_warm_products_are_short(
 def test_a_short_product_keeps_its_tile(cuda, plugin, library, warm, rng, monkeypatch):
     gemm, multiply, tiles = plugin("kernels.gemm"), library.gemm, []
     monkeypatch.setattr(gemm, "TILES", (4,))
-    monkeypatch.setattr(library, "gemm", lambda *call: tiles.append(call[4]) or multiply(*call))
+    monkeypatch.setattr(library, "gemm", lambda *call: tiles.append(call[2]) or multiply(*call))
     routes.forget_choices()
     a, b = dispatch.to_device(tuple(matrices(rng, "float32", (2, 3), (3, 2))), cuda)
     warm(lambda: ops.gemm(a, b))

@@ -37,11 +37,8 @@ Reader::Reader(py::handle own, py::handle types)
   const py::object access = types.attr("tensors");
   if (access.is_none()) return;
   const py::object type = access.attr("tensor");
-  const py::object capsule = py::getattr(type, dlpack::kExchangeAttribute, py::none());
-  if (!PyCapsule_IsValid(capsule.ptr(), dlpack::kExchangeCapsule)) return;
-  exchange = static_cast<const dlpack::Exchange*>(
-      PyCapsule_GetPointer(capsule.ptr(), dlpack::kExchangeCapsule));
-  if (exchange->major_version != dlpack::kMajorVersion || !exchange->view) return;
+  exchange = dlpack::exchange_of(type);
+  if (!exchange) return;
   tensor = type;
   parameter = access.attr("parameter");
   is_negated = type.attr("is_neg");
@@ -58,7 +55,7 @@ inline bool Reader::fits_storage(PyObject* value, const dlpack::View& view) cons
   const uintptr_t storage =
       word_of(word_of(reinterpret_cast<uintptr_t>(value), storage_words[0]), storage_words[1]);
   const uintptr_t start = word_of(storage, storage_words[2]);
-  uintptr_t last = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  uintptr_t last = view.address();
   for (int axis = 0; axis < view.ndim; ++axis) {
     if (!view.shape[axis]) return true;
     last += (view.shape[axis] - 1) * view.strides[axis] * (view.bits / 8);

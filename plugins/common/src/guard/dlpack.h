@@ -2,13 +2,11 @@
 // library's header is needed.
 #pragma once
 
+#include <pybind11/pybind11.h>
+
 #include <cstdint>
 
 namespace dispatch::dlpack {
-
-constexpr char kExchangeAttribute[] = "__dlpack_c_exchange_api__";
-constexpr char kExchangeCapsule[] = "dlpack_exchange_api";
-constexpr uint32_t kMajorVersion = 1;
 
 enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kPinned = 3 };
 enum TypeCode : uint8_t { kInt = 0, kUnsigned = 1, kFloat = 2, kBfloat = 4, kBool = 6 };
@@ -22,6 +20,8 @@ struct View {
   uint16_t lanes;
   const int64_t *shape, *strides;  // Strides count elements.
   uint64_t byte_offset;
+
+  uintptr_t address() const { return reinterpret_cast<uintptr_t>(data) + byte_offset; }
 };
 
 // Each function returns 0, or else sets a Python error.
@@ -32,5 +32,14 @@ struct Exchange {
   int (*view)(void* tensor, View* view);  // May be null.
   int (*current_stream)(int32_t device_type, int32_t device_id, void** stream);
 };
+
+// That of a class of tensors. Null unless it is of our version, and gives views.
+inline const Exchange* exchange_of(pybind11::handle type) {
+  constexpr char kName[] = "dlpack_exchange_api";
+  const auto capsule = pybind11::getattr(type, "__dlpack_c_exchange_api__", pybind11::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return table->major_version == 1 && table->view ? table : nullptr;
+}
 
 }  // namespace dispatch::dlpack

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dispatch.plugin import Signature, options_for
+from dispatch.plugin import Runner, Signature, options_for
 
 from ..arrays import CudaArray, output
 from ..native import library
@@ -17,35 +18,23 @@ def _per_channel(scales: CudaArray, zero_points: CudaArray, outer: int, *form: i
     return library.Affine.per_channel(scales, zero_points, *form)
 
 
-def _quantize_per_tensor(
-    signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
+def _per_tensor(scale: float, zero_point: int, low: int = 0, high: int = 0) -> Any:
+    return library.Affine.per_tensor(scale, zero_point, low, high)
+
+
+def _quantize(
+    affine: Runner, signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
 ) -> CudaArray:
     out = output(out, x.shape, signature["codes"])
-    library.quantize_affine(x, library.Affine.per_tensor(*params), out)
+    library.quantize_affine(x, affine(*params), out)
     return out
 
 
-def _dequantize_per_tensor(
-    signature: Signature, codes: CudaArray, *params: Any, out: CudaArray | None = None
+def _dequantize(
+    affine: Runner, signature: Signature, q: CudaArray, *params: Any, out: CudaArray | None = None
 ) -> CudaArray:
-    out = output(out, codes.shape, np.float32)
-    library.dequantize_affine(codes, library.Affine.per_tensor(*params, 0, 0), out)
-    return out
-
-
-def _quantize_per_channel(
-    signature: Signature, x: CudaArray, *params: Any, out: CudaArray | None = None
-) -> CudaArray:
-    out = output(out, x.shape, signature["codes"])
-    library.quantize_affine(x, _per_channel(*params), out)
-    return out
-
-
-def _dequantize_per_channel(
-    signature: Signature, codes: CudaArray, *params: Any, out: CudaArray | None = None
-) -> CudaArray:
-    out = output(out, codes.shape, np.float32)
-    library.dequantize_affine(codes, _per_channel(*params), out)
+    out = output(out, q.shape, np.float32)
+    library.dequantize_affine(q, affine(*params), out)
     return out
 
 
@@ -65,16 +54,13 @@ def _moved_bytes(signature: Signature) -> float:
 
 OPTIONS = ("codes=uint8", *options_for("dtype", "float16", "bfloat16", "float64"))
 KERNELS = [
-    kernel("quantize_per_tensor", _quantize_per_tensor, _moved_bytes, options=OPTIONS),
-    kernel("dequantize_per_tensor", _dequantize_per_tensor, _moved_bytes, options=OPTIONS),
-    kernel(
-        "quantize_per_channel", _quantize_per_channel, _moved_bytes, options=(*OPTIONS, "grouped")
-    ),
-    kernel(
-        "dequantize_per_channel",
-        _dequantize_per_channel,
-        _moved_bytes,
-        options=(*OPTIONS, "grouped"),
+    *(
+        kernel(f"{verb}_{scope}", partial(run, affine), _moved_bytes, options=options)
+        for verb, run in (("quantize", _quantize), ("dequantize", _dequantize))
+        for scope, affine, options in (
+            ("per_tensor", _per_tensor, OPTIONS),
+            ("per_channel", _per_channel, (*OPTIONS, "grouped")),
+        )
     ),
     kernel(
         "choose_qparams",

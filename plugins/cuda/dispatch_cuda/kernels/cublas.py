@@ -71,15 +71,17 @@ def _trial_failure(dtype: str) -> str | None:
     if failure := _load_failure():
         return failure
     out = CudaArray.empty((TRIAL_M, TRIAL_N), np.int32 if is_int8 else np.float32)
-    form = library.Product(LINE_BY_LINE, DEPTH_BY_DEPTH, TRIAL_M, TRIAL_N, TRIAL_K, 1)
+    product = library.Product(
+        *matrices, LINE_BY_LINE, DEPTH_BY_DEPTH, TRIAL_M, TRIAL_N, TRIAL_K, 1, out
+    )
     runs, options = library.Runs([(0, 0)], 1, 0, 0), (3, -5) if is_int8 else (None, False)
     op = "gemm_int8" if is_int8 else "gemm"
     try:
-        getattr(library, f"cublas_{op}")(form, *matrices, runs, *options, out)
+        getattr(library, f"cublas_{op}")(product, runs, *options)
     except library.CublasRefusal as error:
         return f"cuBLAS refused a small {dtype} product: {error}"
     theirs = out.to_host().astype(np.float64)
-    getattr(library, op)(form, *matrices, None, 1, *options, out)
+    getattr(library, op)(product, None, 1, *options)
     sizes = np.abs(a.astype(np.float64)) @ np.abs(b.astype(np.float64))
     bound = 0 if is_int8 else (TRIAL_K + 4) * 2.0**-23 * sizes
     agrees = (np.abs(theirs - out.to_host()) <= bound).all()

@@ -35,11 +35,13 @@ def run_product(
     b_order = LINE_BY_LINE if facts["b_transposed"] else DEPTH_BY_DEPTH
     if facts["packed"]:
         b, b_order = b.data, PANELS
-    form = library.Product(a_order, b_order, shapes.m, shapes.n, shapes.k, shapes.batches)
     is_int8 = signature.op == "gemm_int8"
     relu = () if is_int8 else (facts["activation"] == "relu",)
     out = output(out, shapes.shape, np.int32 if is_int8 else np.float32)
-    function(form, a, b, *batching(shapes), *options, *relu, out)
+    sizes = shapes.m, shapes.n, shapes.k, shapes.batches
+    function(
+        library.Product(a, b, a_order, b_order, *sizes, out), *batching(shapes), *options, *relu
+    )
     return out
 
 

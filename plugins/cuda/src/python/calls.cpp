@@ -60,7 +60,6 @@ void define_calls(py::module_& module) {
       }))
       .def("run", &run);
   module.def("current_stream", [] { return reinterpret_cast<uintptr_t>(callers_stream()); });
-  module.def("is_capturing", [] { return Call::current().is_captured(); }, OnGpuWithoutGil());
   module.def(
       "refuse_capture", [](const char* reason) { Call::current().refuse_capture(reason); },
       OnGpuWithoutGil());

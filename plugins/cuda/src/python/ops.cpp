@@ -32,19 +32,9 @@ Gradient gradient_of(uintptr_t address, int64_t rows, int64_t columns, int64_t s
           rows ? (rows - 1) * stride + columns : 0};
 }
 
-Product product_of(int a_order, int b_order, int64_t m, int64_t n, int64_t k, int64_t batches) {
-  return {{}, {}, static_cast<Order>(a_order), static_cast<Order>(b_order), m, n, k, batches, {}};
-}
-
-// A product's form holds no array, so Python can keep it.
-template <class... Options>
-auto with_arrays(void (*multiply)(Product, Options...)) {
-  return [multiply](Product form, Array a, Array b, Options... options, Array out) {
-    form.a = a;
-    form.b = b;
-    form.out = out;
-    multiply(form, options...);
-  };
+Product product_of(Array a, Array b, int a_order, int b_order, int64_t m, int64_t n, int64_t k,
+                   int64_t batches, Array out) {
+  return {a, b, static_cast<Order>(a_order), static_cast<Order>(b_order), m, n, k, batches, out};
 }
 
 }  // namespace
@@ -82,11 +72,15 @@ void define_ops(py::module_& module) {
   DEFINE(choose_qparams);
   DEFINE(convert_floats);
   DEFINE(copy_rows);
+  DEFINE(cublas_gemm);
+  DEFINE(cublas_gemm_int8);
   DEFINE(dense_to_jagged);
   DEFINE(dequantize_affine);
   DEFINE(dequantize_rowwise);
   DEFINE(embedding_bag);
   DEFINE(embedding_bag_backward);
+  DEFINE(gemm);
+  DEFINE(gemm_int8);
   DEFINE(jagged_to_padded_dense);
   DEFINE(lengths_to_offsets);
   DEFINE(load_cublas);
@@ -101,10 +95,6 @@ void define_ops(py::module_& module) {
   DEFINE(table_batched_update);
   DEFINE(unchecked_offsets);
 #undef DEFINE
-  module.def("cublas_gemm", with_arrays(cublas_gemm), OnGpuWithoutGil());
-  module.def("cublas_gemm_int8", with_arrays(cublas_gemm_int8), OnGpuWithoutGil());
-  module.def("gemm", with_arrays(gemm), OnGpuWithoutGil());
-  module.def("gemm_int8", with_arrays(gemm_int8), OnGpuWithoutGil());
 }
 
 }  // namespace dispatch

@@ -9,16 +9,8 @@ const dlpack::Exchange* pytorch = nullptr;
 
 // From now on, calls run on the current stream of this type's library. False if it is too old.
 bool follow_pytorch(py::handle tensor_type) {
-  const py::object capsule = py::getattr(tensor_type, dlpack::kExchangeAttribute, py::none());
-  const dlpack::Exchange* exchange = nullptr;
-  if (PyCapsule_IsValid(capsule.ptr(), dlpack::kExchangeCapsule)) {
-    exchange = static_cast<const dlpack::Exchange*>(
-        PyCapsule_GetPointer(capsule.ptr(), dlpack::kExchangeCapsule));
-  }
-  const bool is_usable =
-      exchange && exchange->major_version == dlpack::kMajorVersion && exchange->view;
-  pytorch = is_usable ? exchange : nullptr;
-  return is_usable;
+  pytorch = dlpack::exchange_of(tensor_type);
+  return pytorch;
 }
 
 py::tuple from_tensor(py::handle tensor) {
@@ -40,7 +32,7 @@ py::tuple described(const dlpack::View& view) {
   // Copied first, since making a Python object may run any code.
   const auto shape = extents(view.shape);
   const py::object strides = view.strides ? py::cast(extents(view.strides)) : py::none();
-  return py::make_tuple(address_of(view), py::make_tuple(view.type_code, view.bits, view.lanes),
+  return py::make_tuple(view.address(), py::make_tuple(view.type_code, view.bits, view.lanes),
                         shape, strides);
 }
 

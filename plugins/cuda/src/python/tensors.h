@@ -7,10 +7,6 @@
 
 namespace dispatch {
 
-inline uintptr_t address_of(const dlpack::View& view) {
-  return reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
-}
-
 bool follows_pytorch();
 
 // (address, (code, bits, lanes), shape, strides in elements or None).

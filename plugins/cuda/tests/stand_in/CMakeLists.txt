@@ -32,4 +32,4 @@ set_source_files_properties(${kernel_sources} ${runtime_sources} planted.cu
 set_source_files_properties(${machine} PROPERTIES COMPILE_OPTIONS -O2)
 # Under this name, it is what the plugin finds when it loads cuBLAS.
 target_link_options(_native PRIVATE ${sanitizers} LINKER:-soname,libcublas.so.13)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} ${one_binding_unit})
