@@ -105,7 +105,7 @@ def test_a_million_calls_of_changing_shapes_keep_memory_flat(cpu_backend):
                 size = (width + step) % 61
                 dispatch.call("embedding_bag", table, indices[: 2 + step % 2], offsets)
                 dispatch.call("lengths_to_offsets", indices[: size + step])
-                dispatch.call("quantize_per_tensor", values[0, :size], 1 + width / 7, step)
+                dispatch.call("quantize_per_tensor", values[0, :size], 1 + width / 7, step % 2)
             try:
                 dispatch.call("lengths_to_offsets", [width, -1])
             except ValueError:
