@@ -66,7 +66,9 @@ class Storage:
 
     def table(self, node: Node, is_layer: bool) -> Table:
         source = as_table(node.value, "a table") if node.table is None else node.table
-        is_table = node.is_looked_up or not is_layer
+        # A matrix that is only searched is a table too, unless it is a layer's.
+        is_dense = is_layer or isinstance(self._modules.get(node.module), nn.Linear)
+        is_table = node.is_looked_up or not is_dense
         dtype = self.dtype if self.dtype and is_table and self._is_selected(node) else source.dtype
         if is_layer and dtype in ("int4", "int2"):
             dtype = "int8"

@@ -109,3 +109,10 @@ def test_movielens_is_served_at_int8_where_pytorch_cannot_be_imported(tmp_path):
     printed = support.run(examples / "serve_movielens.py", tmp_path, env={"PYTHONPATH": tmp_path})
     quantized, original = map(float, re.findall(r"AUC ([\d.]+)", printed.stdout))
     assert original > 0.76 and abs(quantized - original) < 0.002
+
+
+def test_a_searched_layer_is_no_table():
+    parts = {"head": nn.Linear(16, 50, bias=False), "items": nn.Embedding(50, 16)}
+    model = Function(lambda m, x: (m.head(x).topk(2), (x @ m.items.weight.T).topk(2)), **parts)
+    steps = dispatch.torch.export(model, torch.rand(4, 16), dtype="int4").routines[-1].steps
+    assert [step.args[0].dtype for step in steps if step.kind == "top_k"] == ["float32", "int4"]
