@@ -38,6 +38,7 @@ def cases(rng: np.random.Generator, full: bool) -> Iterator[Case]:
     yield from _float64()
     yield from _with_bags(rng)
     yield from _long_enough_for_codes(rng, full)
+    yield from _wide_enough_for_bytes(rng, full)
     yield from _errors()
 
 
@@ -120,6 +121,19 @@ def _long_enough_for_codes(rng: np.random.Generator, full: bool) -> Iterator[Cas
         (count, dim), metric = next(shapes), next(metrics)
         table, queries = random_table(rng, 301, dim, *storage), rng.standard_normal((count, dim))
         name = f"301 rows of {' '.join(storage)}, width {dim}, {count} queries, {metric}"
+        yield Case(name, Arguments(table, queries, 2, metric=metric))
+
+
+def _wide_enough_for_bytes(rng: np.random.Generator, full: bool) -> Iterator[Case]:
+    """Kernels may read such rows in place for one query, or round them to bytes for many."""
+    searches = [("int4", 301, 259, 1, "dot"), ("int2", 301, 259, 1, "dot")]
+    searches += [("float32", 4500, 67, 19, "dot")]
+    if full:
+        searches += [("int4", 301, 1030, 1, "dot"), ("int2", 301, 2601, 1, "dot")]
+        searches += [("float16", 4500, 70, 17, "cosine"), ("int8", 4500, 49, 33, "l2")]
+    for dtype, rows, dim, count, metric in searches:
+        table, queries = random_table(rng, rows, dim, dtype), rng.standard_normal((count, dim))
+        name = f"{rows} rows of {dtype}, width {dim}, {count} queries, {metric}"
         yield Case(name, Arguments(table, queries, 2, metric=metric))
 
 

@@ -78,6 +78,15 @@ def test_int8_products_of_the_largest_codes_do_not_saturate(run, features, code,
     assert (result == 4099 * (int(code) - zero) * b[0].astype(int)).all()
 
 
+@pytest.mark.parametrize("features", [None, ()], ids=["as probed", "without a dot product"])
+def test_an_int8_layer_has_the_references_bits_on_either_tiles(run, rng, features):
+    for m, n, k in ((1, 1, 1), (3, 17, 31), (9, 70, 133), (20, 33, 64)):
+        x = rng.standard_normal((m, k), np.float32)
+        weight = dispatch.pack(rng.standard_normal((k, n), np.float32), "int8")
+        wanted = dispatch.call("linear", x, weight, backend="numpy")
+        np.testing.assert_array_equal(run("linear", Arguments(x, weight), 1, features), wanted)
+
+
 @pytest.mark.parametrize("place", [None, (0, 0), (11, 4097), (-1, -1)])
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("shift", [0, 128], ids=["uint8 by int8", "int8 by uint8"])

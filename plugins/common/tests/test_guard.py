@@ -103,6 +103,16 @@ def test_options_and_their_names_are_compared(long_calls):
     assert dispatch.call("embedding_bag", taller, IDS, STARTS, padding_idx=-1)[1, 0] == 14
 
 
+def test_a_long_option_of_words_made_at_run_time_is_compared_to_its_end(long_calls):
+    group = dispatch.TableGroup([W], feature_table_map=[0] * 300)
+    bags = np.tile([1, 3], 300), np.arange(0, 601, 2)
+    for last, wanted in (("mean", 5), ("max", 8)) * 2:
+        mode = ("sum " * 299 + last).split()
+        pooled = dispatch.call("table_batched_embedding_bag", group, *bags, mode=mode)
+        assert pooled[0, ::2].tolist() == [10] * 299 + [wanted]
+    assert len(long_calls) == 2
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_lengths_are_summed_and_checked_on_each_call(long_calls, dtype):
     table = dispatch.Table.from_array(W)
