@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.convert import type_name
+from ..arrays.convert import spelled_type, type_name
 from ..arrays.device_api import DeviceArray
 from ..arrays.holders import ArrayHolder
 from ..arrays.jagged import Jagged
@@ -52,7 +52,7 @@ def in_words(form: Form) -> tuple[str, str]:
         return form
     dtype, shape, strides = form
     if not isinstance(dtype, np.dtype):
-        return f"{str(dtype).removeprefix('torch.')}{list(shape)}", memory_order(shape, strides, 1)
+        return f"{spelled_type(dtype)}{list(shape)}", memory_order(shape, strides, 1)
     layout = "row-major" if strides is None else memory_order(shape, strides, dtype.itemsize)
     return f"{dtype.name}{list(shape)}", layout if dtype.isnative else f"{layout} byte-swapped"
 

@@ -11,6 +11,7 @@ import pytest
 import dispatch
 from dispatch import Table, TableGroup, ops, optim
 from dispatch.workloads.samples import STORAGES, random_table
+from support.examples import EFFORT
 
 
 def decoded(table, row):
@@ -64,28 +65,30 @@ def test_embedding_bag(backend, rng, storage):
         np.testing.assert_allclose(result, wanted, atol=1e-3 if table.data.dtype == "i1" else 1e-5)
 
 
-def test_adam(backend, rng):
-    lr, (b1, b2), eps, decay = 0.05, (0.9, 0.99), 1e-3, 0.1
-    start = rng.standard_normal((2, 7, 11), np.float32)
+@pytest.mark.parametrize("seed", range(4 * EFFORT))
+def test_adam(backend, seed):
+    rng, is_lazy, is_decoupled = np.random.default_rng(seed), seed % 2 == 0, seed % 4 < 2
+    lr, b1, b2, eps, decay = rng.uniform([0, 0, 0.5, 1e-3, 0], [0.1, 0.95, 0.999, 0.1, 0.2])
+    dim = rng.integers(1, 70)
+    start = rng.standard_normal((2, 7, dim), np.float32)
     group = TableGroup(list(start.copy()), [0, 1, 0])
-    adam = optim.Adam(lr, (b1, b2), eps, decay)
+    adam = optim.Adam(lr, (b1, b2), eps, decay, lazy=is_lazy, decoupled_weight_decay=is_decoupled)
     w, m, v = start.astype(float), np.zeros(start.shape), np.zeros(start.shape)
     for step in range(1, 6):
-        ids, grad = rng.integers(0, 7, (3, 2, 2)), rng.standard_normal((2, 3, 11), np.float32)
+        ids, grad = rng.integers(0, 7, (3, 2, 2)), rng.standard_normal((2, 3, dim), np.float32)
         ops.table_batched_update(
-            group, ids.ravel(), None, grad.reshape(2, 33), adam, lengths=[2] * 6, mode="mean"
+            group, ids.ravel(), None, grad.reshape(2, -1), adam, lengths=[2] * 6, mode="mean"
         )
-        sums = {}
+        sums = {} if is_lazy else dict.fromkeys(np.ndindex(2, 7), 0)
         for (feature, bag, _), row in np.ndenumerate(ids):
             sums[feature % 2, row] = sums.get((feature % 2, row), 0) + grad[bag, feature] / 2.0
         for at, g in sums.items():
+            g, pull = (g, decay * w[at]) if is_decoupled else (g + decay * w[at], 0)
             m[at], v[at] = b1 * m[at] + (1 - b1) * g, b2 * v[at] + (1 - b2) * g * g
-            w[at] -= lr * (
-                m[at] / (1 - b1**step) / (np.sqrt(v[at] / (1 - b2**step)) + eps) + decay * w[at]
-            )
+            w[at] -= lr * (m[at] / (1 - b1**step) / (np.sqrt(v[at] / (1 - b2**step)) + eps) + pull)
         adam.lr = lr = lr / 2
     assert adam.step == 5
-    np.testing.assert_allclose([table.data for table in group.tables], w, atol=2e-6)
+    np.testing.assert_allclose([table.data for table in group.tables], w, atol=5e-6)
 
 
 @pytest.mark.parametrize(

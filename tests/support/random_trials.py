@@ -11,17 +11,11 @@ import dispatch
 from dispatch.runtime import registry
 from dispatch.runtime.spec import Case
 from dispatch.testing import arrangements
-from dispatch.testing.case_run import CaseRun
+from dispatch.testing.case_run import ARRANGEMENTS, CaseRun
 from support import random_calls
 from support.draws import Draws
 from support.spoiling import spoiled
 
-ARRANGEMENTS = (
-    arrangements.before_a_guard_page,
-    arrangements.misaligned,
-    arrangements.strided,
-    arrangements.scattered,
-)
 # Why a backend may refuse a valid call.
 DECLINED = "float64|not contiguous|uneven"
 
@@ -55,7 +49,7 @@ def try_random_call(backend, op, data, is_device=False):
     assert is_spoiled or case.raises is None, case.match
     # The kit gives all arrays one layout. Here each has its own.
     mixed = arrangements.arranged(
-        arguments, lambda array: draws.pick(np.copy, *ARRANGEMENTS)(array)
+        arguments, lambda array: draws.pick(np.copy, *ARRANGEMENTS.values())(array)
     )
     spec = registry.find_op(op, ())
     with dispatch.using(backend=backend, threads=1, tuning="off"):
