@@ -21,6 +21,13 @@ SANITIZED_PYTHON = $(FIXED_ADDRESSES) env PYTHONPATH=$(SANITIZED)/site \
 	LD_PRELOAD="$(foreach name,asan stdc++,$(shell $(CXX) -print-file-name=lib$(name).so))" \
 	$(BIN)/python
 
+# Those from tests/ reach what one call of the kit cannot: tensors, writers, signals and long use.
+SANITIZED_TESTS := plugins/common/tests tests/runtime/test_guarded_tensors.py \
+	tests/keyed/test_keyed_ops.py tests/ops/test_top_k_bounds.py tests/ops/test_top_k_pauses.py \
+	tests/optim/test_adam_on_every_row.py \
+	tests/ops/test_random_calls.py::test_the_cpu_plugin_agrees_with_the_reference \
+	tests/tables/test_set_rows.py::test_a_reader_that_meets_half_a_write_waits_for_the_rest
+
 CI_TARGETS += $(if $(CPU_BACKEND),sanitize)
 
 .PHONY: sanitize sanitize-kit sanitize-pool sanitize-tests
@@ -33,8 +40,8 @@ sanitize-kit: $(SANITIZED)/built
 
 # pytest's usual capture would swallow the report of a process that aborts.
 sanitize-tests: $(SANITIZED)/built $(STAMPS)/extra-test
-	$(SANITIZED_PYTHON) -m pytest -p no:cacheprovider --capture=sys plugins/common/tests \
-		tests/runtime/test_guarded_tensors.py $(ARGS)
+	$(SANITIZED_PYTHON) -m pytest -p no:cacheprovider --capture=sys $(SANITIZED_TESTS) \
+		-k 'not [numpy' $(ARGS)
 
 sanitize-pool: $(SANITIZED)/pool_stress
 	TSAN_OPTIONS=halt_on_error=1 $(FIXED_ADDRESSES) $<

@@ -43,9 +43,13 @@ pytest-avx512:
 		plugins/common/tests plugins/avx512/tests \
 		tests/ops/test_random_calls.py::test_the_cpu_plugin_agrees_with_the_reference $(ARGS)
 
+# The kit takes only the tiles that the CPU's features choose.
+WITHOUT_VNNI := plugins/common/tests/test_gemm_kernels.py::test_an_int8_layer_has_the_references_bits_on_either_tiles
+
 sanitize-avx512:
 	@echo 'avx512: $(AVX512_LABEL)'
-	$(MAKE) --no-print-directory sanitize-kit SANITIZED_BACKEND=avx512 SANITIZED_OPTIONS=$(AVX512_OPTIONS)
+	$(MAKE) --no-print-directory SANITIZED_BACKEND=avx512 SANITIZED_OPTIONS=$(AVX512_OPTIONS) \
+		sanitize-kit sanitize-tests SANITIZED_TESTS=$(WITHOUT_VNNI)
 
 inspect-avx512: $(if $(WHEELS),,$(STAMPS)/cpu-avx512)
 	$(BIN)/python plugins/avx512/spills.py \
