@@ -181,6 +181,11 @@ def _unscaling(optimizer: Any) -> Iterator[None]:
 
 
 @functools.cache
+def hook_scalers() -> None:
+    watch_scalers(_unscaling)
+
+
+@functools.cache
 def _hook_optimizers() -> None:
     register_optimizer_step_pre_hook(_before_step)
-    watch_scalers(_unscaling)
+    hook_scalers()

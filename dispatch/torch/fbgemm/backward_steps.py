@@ -16,6 +16,7 @@ from ...runtime.interrupts import uninterrupted
 from ..calls import call
 from ..memory import remembered, unowned
 from ..private import after_backward, backward_pass
+from ..scaling import is_scaling
 from ..steps import is_ready
 from .enums import EmbOptimType, WeightDecayMode
 from .flat_tables import Block, group_in, views_of
@@ -71,6 +72,11 @@ class Step(NamedTuple):
         return group_in(flats[:1], self.description), rule
 
     def learn(self, bags: Sequence[Tensor], grad: Tensor, options: dict[str, Any]) -> None:
+        if is_scaling():
+            refuse(
+                "a GradScaler for tables that step during backward, where FBGEMM would apply the"
+                " scaled gradient; train in bfloat16 or float32, which need none"
+            )
         take = functools.partial(self._take, bags, grad, options)
         if grad.is_cuda:
             take = functools.partial(_on_stream, torch.cuda.current_stream(grad.device), take)

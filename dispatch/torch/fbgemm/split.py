@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ... import optim
 from ...optim.settings import as_rate
+from ..fused_steps import hook_scalers
 from .backward import Learner
 from .backward_steps import RULES, Step, settings_for
 from .base import BOUNDS, FLOAT_TYPES, Uncached, columns_of, placed, starts_of
@@ -202,6 +203,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(TrainedModule, Uncached):
         flats, anchor, given = self._flats(), self.placeholder_autograd_tensor, self.optimizer_args
         if isinstance(flats[0], nn.Parameter) and not flats[0].requires_grad:
             anchor = anchor.detach()
+        hook_scalers()
         limit = given.max_gradient if given.gradient_clipping else None
         tables = self._description, flats, self._state_blocks, self.iter
         step = Step(RULES[self.optimizer], self._settings, limit, *tables)

@@ -132,6 +132,16 @@ def test_a_backward_that_fails_steps_nothing_and_leaks_nothing():
     assert (first.iter.item(), second.iter.item(), seen[0]()) == (1, 0, None)
 
 
+def test_a_scaled_gradient_never_steps(device):
+    module, off = split(), torch.amp.GradScaler(device, enabled=False)
+    before, loss = state(module), module(*bags()).sum()
+    with pytest.raises(NotImplementedError, match="GradScaler"):
+        torch.amp.GradScaler(device).scale(loss).backward()
+    assert_close(state(module), before, atol=0, rtol=0)
+    off.scale(module(*bags()).sum()).backward()
+    assert module.iter == 1
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_activation_checkpoints_step_once(reentrant):
     module, scale = split(), torch.ones((), requires_grad=True)
