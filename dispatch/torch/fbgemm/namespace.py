@@ -66,8 +66,6 @@ def _contents() -> dict[str, dict[str, Any]]:
         f"{OPS}_common": common,
         f"{OPS}_inference": serving,
         f"{OPS}_training": training,
-        "triton": {},
-        "triton.common": _named(comm_codec.RoundingMode),
         "tbe": {},
         "tbe.cache": cache,
         "tbe.cache.cache_config": cache,
@@ -81,6 +79,8 @@ def _contents() -> dict[str, dict[str, Any]]:
         "tbe.ssd.training": ssd,
         "tbe.ssd.utils": {},
         "tbe.ssd.utils.partially_materialized_tensor": ssd,
+        "triton": {},
+        "triton.common": _named(comm_codec.RoundingMode),
     }
 
 

@@ -104,7 +104,8 @@ def torch(jobs, ops):
     def test(path):
         return jobs.test(f"torch-{path.stem}", path, *ON_GPU, DISPATCH_TEST_TORCH_DEVICE="cuda")
 
-    paths = sorted((ROOT / "tests/torch_layer").glob("test_*.py"))
+    layer = ROOT / "tests/torch_layer"
+    paths = sorted([*layer.glob("test_*.py"), *layer.glob("fbgemm/test_*.py")])
     # A file that is all for the host may not even load, and pytest fails one with nothing to run.
     return jobs.side_by_side(test, [p for p in paths if not ALL_FOR_HOST.search(p.read_text())])
 

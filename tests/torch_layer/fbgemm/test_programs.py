@@ -1,5 +1,6 @@
 """Whole programs on the stand-in: the example under torchrun, and TorchRec's own tests."""
 
+import ast
 import os
 import re
 import subprocess
@@ -82,3 +83,18 @@ def test_stored_modules_and_a_stored_script_give_their_results():
         torch.testing.assert_close(served(*bags), expected["quantized"])
     """
     support.run_script(script)
+
+
+def test_every_name_that_torchrec_imports_is_there():
+    folder = Path(support.optional_module("torchrec").__file__).parent
+    sources = (path.read_text() for path in folder.rglob("*.py"))
+    imports = {
+        ast.unparse(node)
+        for source in sources
+        if "fbgemm_gpu" in source
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    }
+    ours = [line for line in imports if line.split()[1].startswith("fbgemm_gpu")]
+    assert len(ours) > 18
+    support.run_script("\n".join(["import dispatch.torch.fbgemm as f; f.install()", *ours]))
