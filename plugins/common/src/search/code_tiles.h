@@ -43,7 +43,7 @@ using RowTile = void (*)(const Rows& table, const int64_t* numbers, const float*
 // Whole bytes, a vector at least, and few enough for int16 to hold the squares of its share.
 constexpr bool suits_row_tile(int64_t dim, int bits) {
   const int64_t top = (1 << bits) - 1, vectors = ceil_div(dim * bits, 32 * kLanes);
-  return dim * bits % 8 == 0 && dim * bits >= 32 * kLanes &&
+  return bits < 8 && dim * bits % 8 == 0 && dim * bits >= 32 * kLanes &&
          vectors * 16 / bits * top * top <= INT16_MAX;
 }
 
@@ -81,7 +81,7 @@ template <class Lanes, int Bits, int Fields, int Count, bool Fetches, class Code
 DISPATCH_INLINE void sum_products(const Words* panel, int64_t words, Words* sums, Codes codes_of,
                                   Factor factor, Ahead ahead = {}) {
   // Few sums would each wait for their last addition.
-  constexpr int kChains = Count == 1 && Fields > 1 ? 2 : 1;
+  constexpr int kChains = Count * kPanelVectors < kLanes / 2 && Fields > 1 ? 2 : 1;
   const int64_t run = Lanes::kIsNarrow ? narrow_steps(Bits) / Fields : words;
   for (int64_t first = 0; first < words; first += run) {
     Words partials[kChains * Count];
@@ -152,7 +152,9 @@ void multiply_rows(const Rows& given, const int64_t* numbers, const float* facto
                    Ahead ahead) {
   using namespace simd;
   constexpr int kFields = 8 / Bits, kVector = sizeof(Ints);
-  constexpr int kKinds = HasMoments ? 3 : 1, kRows = HasMoments ? 2 : Bits == 4 ? 4 : kLanes;
+  constexpr int kKinds = HasMoments ? 3 : 1, kRows = HasMoments                ? 2
+                                                     : Bits == 4 || kLanes > 8 ? 4
+                                                                               : kLanes;
   const Rows table = given;
   const uint64_t bytes = static_cast<uint64_t>(table.dim) / kFields, last = bytes - kVector;
   const Ints mask = splat_int(kEachByte * ((1 << Bits) - 1));
@@ -171,11 +173,14 @@ void multiply_rows(const Rows& given, const int64_t* numbers, const float* facto
           [&](int line) DISPATCH_LAMBDA { prefetch(ahead.next + line * kCacheLine); });
       ahead.next += step;
       const uint8_t* const own = reinterpret_cast<const uint8_t*>(factors) + at * kFields;
+      Ints words[kRows];
+      unroll<kRows>([&](int row)
+                        DISPATCH_LAMBDA { words[row] = as_ints(load(rows[row] + offset)); });
+      if (kRows <= 4) __asm__ volatile("" ::: "memory");  // Or GCC loads them for each field.
       unroll<kRows>([&](int row) DISPATCH_LAMBDA {
-        const Ints words = as_ints(load(rows[row] + offset));
         Ints by_byte = splat_int(0);
         unroll<kFields>([&](auto field) DISPATCH_LAMBDA {
-          const Ints codes = field_of<Bits, field()>(words, kept);
+          const Ints codes = field_of<Bits, field()>(words[row], kept);
           sums[row][0] =
               Lanes::multiply_add(codes, as_ints(load(own + field * kVector)), sums[row][0]);
           if constexpr (HasMoments) sums[row][1] = Lanes::multiply_add(codes, codes, sums[row][1]);

@@ -28,9 +28,10 @@ class Estimator {
 
 // In float32, which leaves little doubt.
 std::unique_ptr<Estimator> float_estimator(const Rows& table, const Tuning& tuning, Ranking&);
-// These are quicker and looser. One rounds the decoded rows and the queries to bytes, and the other
-// only the queries.
+// These are quicker and looser. One rounds the decoded rows and the queries to bytes, and the
+// others only the queries. The last takes one query, and rows that suit a row tile.
 std::unique_ptr<Estimator> byte_estimator(const Rows& table, const Tuning& tuning, Ranking&);
-std::unique_ptr<Estimator> code_estimator(const Rows& table, const Tuning& tuning, Ranking&);
+std::unique_ptr<Estimator> code_panel_estimator(const Rows& table, const Tuning& tuning, Ranking&);
+std::unique_ptr<Estimator> code_row_estimator(const Rows& table, const Tuning& tuning, Ranking&);
 
 }  // namespace dispatch::search

@@ -43,12 +43,16 @@ class RowSet {
   // False if it was there.
   bool insert(int64_t row) { return std::exchange(slots_[slot_of(row)], row) != row; }
   bool contains(int64_t row) const { return !slots_.empty() && slots_[slot_of(row)] == row; }
+  void fetch(int64_t row) const {
+    prefetch(reinterpret_cast<uintptr_t>(slots_.data()) + home_of(row) * sizeof(int64_t));
+  }
 
  private:
   static constexpr int64_t kFree = -1;
 
+  size_t home_of(uint64_t row) const { return row * 0x9E3779B97F4A7C15 >> shift_; }
   size_t slot_of(int64_t row) const {
-    size_t slot = static_cast<uint64_t>(row) * 0x9E3779B97F4A7C15 >> shift_;
+    size_t slot = home_of(row);
     while (slots_[slot] != kFree && slots_[slot] != row) slot = (slot + 1) & (slots_.size() - 1);
     return slot;
   }

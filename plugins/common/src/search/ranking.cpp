@@ -40,17 +40,25 @@ int64_t room_for(int64_t kept, int64_t queries) {
   return std::min<int64_t>(4 * kept + std::min<int64_t>(2 * queries, 64), 1 << 16);
 }
 
-// Calls body(lane, estimate) for those of the first `count` lanes that pass.
-template <class Body>
-DISPATCH_INLINE void each_passing(simd::Floats estimates, simd::Floats bars, int count, Body body) {
-  float each[kLanes], limits[kLanes];
-  simd::store(each, estimates);
-  simd::store(limits, bars);
-  unsigned passing = 0;
-  unroll<kLanes>([&](int at)
-                     DISPATCH_LAMBDA { passing |= unsigned{!(each[at] <= limits[at])} << at; });
-  for (passing &= (1u << count) - 1; passing; passing &= passing - 1) {
-    body(__builtin_ctz(passing), each[__builtin_ctz(passing)]);
+// Moves the `count` highest to the front, or nearly so. It has no branch on a score, since half of
+// those would be mispredicted.
+void bring_forward(Hit* first, Hit* end, int64_t count) {
+  const Hit* const goal = first + count;
+  const int64_t close_enough = std::max<int64_t>(count / 8, 2);
+  while (end - first > close_enough) {
+    const float a = first->score, b = first[(end - first) / 2].score, c = end[-1].score;
+    const float pivot = std::max(std::min(a, b), std::min(std::max(a, b), c));
+    Hit* middle = first;
+    for (Hit* next = first; next < end; ++next) {
+      // By field: a load of a whole hit would wait for both of its stores to reach the cache.
+      std::swap(next->row, middle->row);
+      const float score = std::exchange(next->score, middle->score);
+      middle->score = score;
+      middle += score > pivot;
+    }
+    // The order only saves time, so ties and poor pivots end the search.
+    if (middle == first) return;
+    (middle < goal ? first : end) = middle;
   }
 }
 
@@ -151,12 +159,12 @@ void Ranking::score_waiting(int64_t query) {
   Query& state = states_[query];
   Hit *const first = &waiting_[query * room_], *end = first + std::exchange(state.waiting, 0);
   if (most_excluded_) {
+    for (const Hit* hit = first; hit < end; ++hit) state.excluded.fetch(hit->row);
     end = std::remove_if(first, end, [&](Hit hit) { return state.excluded.contains(hit.row); });
   }
   if (end - first > results_.kept) {
     results_.fetch(queries_.first + query);
-    std::nth_element(first, first + results_.kept, end,
-                     [](const Hit& a, const Hit& b) { return a.score > b.score; });
+    bring_forward(first, end, results_.kept);
   }
   for (const Hit *next = first, *fetched = first; next < end;) {
     for (int ahead = 0; fetched < end && ahead < kScoredTogether * (1 + (next == first));

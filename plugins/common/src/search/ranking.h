@@ -8,7 +8,7 @@
 
 #include <memory>
 
-#include "bits.h"
+#include "encode.h"
 #include "gemm/driver.h"
 #include "search/filters.h"
 #include "search/results.h"
@@ -36,8 +36,27 @@ struct RowTerms {
   }
 };
 
+DISPATCH_INLINE simd::Mask passing(simd::Floats estimates, simd::Floats bars) {
+  return simd::either(simd::less(bars, estimates), simd::is_either_nan(bars, estimates));
+}
+
 DISPATCH_INLINE bool any_passes(simd::Floats estimates, simd::Floats bars) {
-  return simd::any(simd::either(simd::less(bars, estimates), simd::is_either_nan(bars, estimates)));
+  return simd::any(passing(estimates, bars));
+}
+
+// Calls body(lane, estimate) for those of the first `count` lanes that pass.
+template <class Body>
+DISPATCH_INLINE void each_passing(simd::Floats estimates, simd::Floats bars, int count, Body body) {
+  using namespace simd;
+  float each[kLanes];
+  store(each, estimates);
+  uint8_t flags[sizeof(uint32_t)] = {};  // Two bits for each lane.
+  store_codes<2>(flags, as_ints(select(passing(estimates, bars), as_floats(splat_int(1)), zero())),
+                 kLanes);
+  for (uint32_t left = read<uint32_t>(flags) & ((uint64_t{1} << 2 * count) - 1); left;
+       left &= left - 1) {
+    body(__builtin_ctz(left) / 2, each[__builtin_ctz(left) / 2]);
+  }
 }
 
 // Zeroed and aligned rows of floats.

@@ -92,9 +92,12 @@ void Sweep::rest() {
 }
 
 Sweep::Maker Sweep::quick_maker(int64_t rows) const {
+  const int bits = bits_of(search_.table.storage);
   // Only smaller codes give a row's length exactly.
-  const bool suits_codes = bits_of(search_.table.storage) < 8 || !ranking_.needs_squares();
-  if (tuning_.code_tiles && suits_codes && rows >= kLeastRowsAsCodes) return code_estimator;
+  if (tuning_.code_tiles && (bits < 8 || !ranking_.needs_squares()) && rows >= kLeastRowsAsCodes) {
+    const bool by_rows = ranking_.count() == 1 && suits_row_tile(search_.table.dim, bits);
+    return by_rows ? code_row_estimator : code_panel_estimator;
+  }
   const bool bytes_pay = ranking_.count() > tuning_.few && rows >= kLeastRowsAsBytes;
   return tuning_.byte_tiles && bytes_pay ? byte_estimator : nullptr;
 }
