@@ -36,8 +36,9 @@ LEAST_AHEAD, MOST_AHEAD = 4, 64
 # Below these, rounding a row to bytes costs more than it saves.
 NARROWEST_AS_BYTES, LEAST_WORK_AS_BYTES = 48, 1024
 LEAST_BLOCK, MOST_BLOCK = 64, 1024
-# On 8-bit codes, fewer are bound by memory, and more are as fast in the tiles of `gemm_int8`.
-QUERIES_FOR_BYTE_CODES = range(2, 32)
+# On 8-bit codes, more queries are as fast in the tiles of `gemm_int8`, and one query on wider rows
+# is as fast in floats.
+MOST_QUERIES_FOR_BYTE_CODES, WIDEST_FOR_ONE_QUERY = 31, 256
 # A shorter search costs less to repeat after a write, now and then, than to take turns each time.
 LEAST_MICROSECONDS_IN_TURNS = 400
 
@@ -54,7 +55,9 @@ def _configs(signature: Signature, threads: int, features: Collection[str]) -> l
     n0 = max((n0 for n0, m0 in tiles.items() if m0 >= ENOUGH_ROWS and n0 <= queries), default=LANES)
     row = row_format(signature["dtype"], signature["layout"])
     has_codes = bool(row.params) and (row.bits < 8 or signature["metric"] == "dot")
-    as_codes = has_codes and (row.bits < 8 or queries in QUERIES_FOR_BYTE_CODES)
+    least_queries = 1 if dim <= WIDEST_FOR_ONE_QUERY else 2
+    suits_byte_codes = least_queries <= queries <= MOST_QUERIES_FOR_BYTE_CODES
+    as_codes = has_codes and (row.bits < 8 or suits_byte_codes)
     block = BLOCK_BYTES // (dim if as_codes else 4 * dim) // LEAST_BLOCK * LEAST_BLOCK
     size = row_bytes(signature["dtype"], dim, signature["layout"])
     near, *others = (min(MOST_AHEAD, max(LEAST_AHEAD, ahead // size)) for ahead in PREFETCH_BYTES)

@@ -48,7 +48,7 @@ constexpr bool suits_row_tile(int64_t dim, int bits) {
 }
 
 struct CodeTiles {
-  // Without moments and with. Null for 8 bits, where one query is bound by memory anyway.
+  // Without moments and with. Null for 8 bits.
   RowTile rows[2];
   // By queries - 1. The second kind takes a panel with one code to a byte.
   CodeTile packed[kMostPackedQueries], unpacked[kMostTileQueries];
