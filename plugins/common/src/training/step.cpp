@@ -29,6 +29,8 @@ constexpr unsigned kRing = 64 / kLanes;
 static_assert(kMostRowsAhead + kRowsFurther < kRing * RowBatch::kSize);
 
 constexpr int kLineValues = kCacheLine / 4;
+// Memory serves a row fastest when its lines are asked for together, up to so many.
+constexpr int kMostLines = 16;
 
 }  // namespace
 
@@ -174,9 +176,11 @@ void TableStep::apply_as(const Uses& uses, int64_t first, int64_t last, float* s
   auto update = &TableStep::update_batch<R, S, To, 0>;
   // The other steps spend their time on arithmetic.
   if constexpr (S == Storage::kF32 && !has_state_per_value(R)) {
-    if (dim > 0 && dim % kLineValues == 0)
-      update = dim % (4 * kLineValues) ? &TableStep::update_batch<R, S, To, 1>
-                                       : &TableStep::update_batch<R, S, To, 4>;
+    unroll<kMostLines>([&](auto less) {
+      constexpr int kLines = decltype(less)::value + 1;
+      if (dim > 0 && dim % (kLines * kLineValues) == 0)
+        update = &TableStep::update_batch<R, S, To, kLines>;
+    });
   }
   RowBatch ring[kRing];
   for (unsigned turn = 0, turns_left = lead; turns_left > 0; ++turn) {
