@@ -11,6 +11,8 @@ namespace {
 
 using simd::Floats;
 
+constexpr int64_t kBytesAhead = 4096;
+
 // Each channel's range so far. It starts at 0, as do a short vector's missing lanes.
 struct Ranges {
   float* lows;
@@ -66,7 +68,10 @@ void scan(RealType type, const uint8_t* data, const Channels& channels, int64_t 
   }
   with_float_storage(type.storage, [&](auto storage) {
     widen_ranges(channels, first, last, ranges, [&](int64_t position, int lanes) DISPATCH_LAMBDA {
-      return load_lanes<decltype(storage)::value>(data, position, lanes);
+      constexpr Storage S = decltype(storage)::value;
+      // The hardware falls behind loads that straddle cache lines.
+      prefetch(reinterpret_cast<uintptr_t>(data) + position * (bits_of(S) / 8) + kBytesAhead);
+      return load_lanes<S>(data, position, lanes);
     });
   });
 }
