@@ -189,6 +189,27 @@ int64_t Uses::sum_uses(int64_t position, float* sum) const {
   return position;
 }
 
+void Uses::take(int64_t& position, int64_t last, float* sums, RowBatch& batch) const {
+  if (position + RowBatch::kSize > std::min(last, singles_))
+    return take_summed(position, last, sums, batch);
+  batch.uses_ = &uses_[position];
+  batch.gradients_ = gradients_.data();
+  batch.count_ = RowBatch::kSize;
+  position += RowBatch::kSize;
+  // Among so many other requests, the hardware does not fetch these lists in time.
+  const int64_t later = std::min(position + kListsAhead, size() - 1);
+  unroll<sizeof(Use) * RowBatch::kSize / kCacheLine>([&](int line) DISPATCH_LAMBDA {
+    prefetch(reinterpret_cast<uintptr_t>(&uses_[later]) + line * kCacheLine);
+  });
+  prefetch(reinterpret_cast<uintptr_t>(&gradients_[batch.uses_->bag]) + 4 * kCacheLine);
+  batch.find_runs();
+  for (int run = 0; run < batch.run_count(); ++run) {
+    const Use* const use = batch.uses_ + batch.run_start(run);
+    if (use == uses_.data() || use->bag != use[-1].bag)
+      prefetch_gradient(gradients_[use->bag], dim_);
+  }
+}
+
 void Uses::take_summed(int64_t& position, int64_t last, float* sums, RowBatch& batch) const {
   uint32_t lane = 0;
   for (; lane < RowBatch::kSize && position < last; ++lane, sums += sum_size(dim_)) {
