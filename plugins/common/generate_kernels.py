@@ -73,6 +73,9 @@ def family(
     sizes = isa["bags"][storage]
     if codes == "subnormal" and (reduce == "max" or codes not in sizes):
         return None
+    # The others are rarer or wait for memory, and take their ids widened.
+    if index_type == "int32" and (reduce, cache) != ("sum", "first"):
+        return None
     widest = sizes[codes if codes == "subnormal" else reduce]
     if cache == "second":
         if reduce == "max" or "to_l2" not in isa:

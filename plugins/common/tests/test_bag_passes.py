@@ -39,3 +39,22 @@ def test_wide_rows_in_memory_give_the_bits_of_cached_ones(cpu_backend, rng, dtyp
             ids[-20] = bad
             with pytest.raises(IndexError):
                 dispatch.call("embedding_bag", large, ids, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int4"])
+@pytest.mark.parametrize("mode", ["max", "weighted"])
+def test_int32_ids_that_are_widened_in_parts_give_the_bits_of_int64(cpu_backend, rng, dtype, mode):
+    table = dispatch.Table.from_array(rng.standard_normal((ROWS, 72)), dtype)
+    lengths = np.concatenate([rng.integers(0, 9, 1500), [0, 5000, 0, 2048, 1, 9000, 0, 0]])
+    ids = rng.integers(0, ROWS, lengths.sum())
+    weighted = {"per_sample_weights": rng.standard_normal(len(ids), np.float32)}
+    options = {"lengths": lengths, **(weighted if mode == "weighted" else {"mode": mode})}
+    narrow = ids.astype(np.int32)
+    with dispatch.using(threads=1, backend=cpu_backend):
+        wanted = dispatch.call("embedding_bag", table, ids, **options)
+        found = dispatch.call("embedding_bag", table, narrow, **options)
+        np.testing.assert_array_equal(found, wanted)
+        for bad in (-1, ROWS):
+            narrow[-1] = bad
+            with pytest.raises(IndexError):
+                dispatch.call("embedding_bag", table, narrow, **options)

@@ -59,11 +59,12 @@ struct TileFamily {
   int max_vectors;
   int run;  // A pass over a wide row should take a multiple of this many vectors.
   TileKernel short_rows[kPieceSizes];
-  TileKernel whole[kMaxTileVectors + 1];
+  TileKernel whole[kMaxTileVectors + 1];  // Null where the ragged one serves.
   TileKernel ragged[kMaxTileVectors + 1];
 };
 
-// Null for subnormal codes or the second level where there are no such kernels.
+// Null for subnormal codes or the second level where there are no such kernels. Only a plain sum
+// at the first level has any for int32.
 const TileFamily* tile_family(Storage storage, bool wide_indices, Reduce reduce, Codes codes,
                               Cache cache);
 

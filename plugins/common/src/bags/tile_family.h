@@ -34,7 +34,7 @@ class FamilyOf {
     // A whole edge is worth its own kernel at the usual widths; elsewhere the other stands in.
     constexpr int kUsual = std::max(kRun, S == Storage::kF32 ? 2 : 4);
     if constexpr (E == Edge::kWhole && Size % kUsual != 0) {
-      return kernel<Size, Edge::kOverlap>();
+      return nullptr;
     } else {
       // Subnormals gain nothing without a whole run.
       constexpr bool kHasRun = Size - (E != Edge::kWhole) >= kRun;

@@ -4,6 +4,7 @@
 
 #include "bags/wide_rows.h"
 #include "range_watch.h"
+#include "runtime/scratch.h"
 
 namespace dispatch {
 namespace {
@@ -22,6 +23,8 @@ constexpr int64_t kLeastPassBytes = 8 * vector_bytes(Storage::kF32);
 // A table that may lie in the last-level cache is faster in passes.
 constexpr int64_t kMostPassesInMemory = 4, kLeastBytesInMemory = 64 << 20;
 constexpr int64_t kBagsPerBlock = 1024;
+// So many ids stay in the first-level cache beside the rows.
+constexpr int64_t kWidenedAtOnce = 2048;
 // Below these, sorting each bag's columns or watching the range costs what subnormals save.
 constexpr int64_t kLeastSubnormalBag = 3, kLeastSubnormalLookups = 16;
 
@@ -29,18 +32,21 @@ thread_local int64_t subnormal_lookups = 0, second_level_lookups = 0;
 
 int floor_log2(int64_t value) { return 63 - __builtin_clzll(value); }
 
-template <class Offset>
-void copy_offsets(const Integers& offsets, int64_t first, int64_t count, int64_t* target) {
-  const auto* source = static_cast<const uint8_t*>(offsets.slice(first, count).data);
-  for (int64_t at = 0; at < count; ++at) target[at] = read<Offset>(source + at * sizeof(Offset));
+template <class Integer>
+void copy_as(const void* source, int64_t count, int64_t* __restrict target) {
+  for (int64_t at = 0; at < count; ++at)
+    target[at] = read<Integer>(static_cast<const uint8_t*>(source) + at * sizeof(Integer));
+}
+
+void widen(const Integers& source, int64_t* target) {
+  (source.wide ? copy_as<int64_t> : copy_as<int32_t>)(source.data, source.count, target);
 }
 
 // The copy is what is checked and used, whatever another thread does to the offsets.
 Edges checked_edges(const Bags& bags, int64_t first, int64_t count, int64_t* copy) {
   copy[count] = bags.indices.count;
   const int64_t stored = std::min(count + 1, bags.offsets.count - first);
-  (bags.offsets.wide ? copy_offsets<int64_t> : copy_offsets<int32_t>)(bags.offsets, first, stored,
-                                                                      copy);
+  widen(bags.offsets.slice(first, stored), copy);
   __asm__ volatile("" : : "r"(copy) : "memory");
   uint64_t signs = 0;
   for (int64_t bag = 0; bag < count; ++bag) {
@@ -143,7 +149,7 @@ class Tiling {
   TileKernel kernel_for(const Tile& tile, int64_t vectors, bool is_whole) const {
     if (tile.last.bytes < vector_bytes(rows_.storage))
       return family_.short_rows[floor_log2(tile.last.bytes)];
-    return is_whole ? family_.whole[vectors] : family_.ragged[vectors];
+    return is_whole && family_.whole[vectors] ? family_.whole[vectors] : family_.ragged[vectors];
   }
 
   void run_pass(const Pass& pass, Edges edges, Output<float> out) const {
@@ -156,11 +162,15 @@ class Tiling {
   const TileFamily& family_;
 };
 
+Reduce reduce_of(const Bags& bags, const Pooling& pooling) {
+  return pooling.mode == Mode::kMax ? Reduce::kMax
+         : bags.weights             ? Reduce::kWeighted
+                                    : Reduce::kSum;
+}
+
 void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges edges,
                Output<float> out) {
-  const Reduce reduce = pooling.mode == Mode::kMax ? Reduce::kMax
-                        : bags.weights             ? Reduce::kWeighted
-                                                   : Reduce::kSum;
+  const Reduce reduce = reduce_of(bags, pooling);
   const auto family = [&](Codes codes) {
     const auto at = [&](Cache cache) {
       return tile_family(rows.storage, bags.indices.wide, reduce, codes, cache);
@@ -190,6 +200,28 @@ void run_block(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges
   Tiling(rows, bags, pooling, *family(Codes::kConverted)).run(edges, out);
 }
 
+// For int32 ids that have no tiles of their own.
+void run_widened(const Rows& rows, const Bags& bags, const Pooling& pooling, Edges edges,
+                 Output<float> out) {
+  Scratch scratch;
+  int64_t starts[kBagsPerBlock + 1];
+  starts[0] = 0;
+  for (Edges part{edges.first, edges.first}; part.last < edges.last; part.first = part.last) {
+    const int64_t begin = *part.first;
+    while (part.last < edges.last && part.lookups() < kWidenedAtOnce) {
+      ++part.last;
+      starts[part.bags()] = part.lookups();
+    }
+    // With those whose rows are fetched on the way.
+    const int64_t count = std::min(part.lookups() + pooling.prefetch, bags.indices.count - begin);
+    auto* const ids = reinterpret_cast<int64_t*>(scratch.take(count * sizeof(int64_t)));
+    widen(bags.indices.slice(begin, count), ids);
+    const auto* weights = static_cast<const uint8_t*>(bags.weights);
+    run_block(rows, {{ids, count, true}, {}, weights ? weights + 4 * begin : nullptr}, pooling,
+              {starts, starts + part.bags()}, out.from(part.first - edges.first));
+  }
+}
+
 // Since the last such call: this thread's look-ups that were summed as subnormals, those whose tile
 // prefetched to the second level, and whether anything else did. No result could tell a test.
 struct PathsTaken : Runner {
@@ -208,10 +240,12 @@ struct PathsTaken : Runner {
 
 void run_tiles(const Rows& rows, const Bags& bags, const Pooling& pooling, int64_t first,
                int64_t last, Output<float> out) {
+  const bool has_tiles = bags.indices.wide ||
+                         (reduce_of(bags, pooling) == Reduce::kSum && rows.cache == Cache::kFirst);
   int64_t copy[kBagsPerBlock + 1];
   for (int64_t bag = first; bag < last; bag += kBagsPerBlock) {
     const Edges edges = checked_edges(bags, bag, std::min(kBagsPerBlock, last - bag), copy);
-    run_block(rows, bags, pooling, edges, out.from(bag - first));
+    (has_tiles ? run_block : run_widened)(rows, bags, pooling, edges, out.from(bag - first));
   }
 }
 

@@ -2,8 +2,6 @@
 // first-level cache, pass along it.
 #include "gemm/driver.h"
 
-#include <new>
-
 #include "runtime/parallel.h"
 
 namespace dispatch::gemm {
@@ -169,17 +167,6 @@ Blocking::Blocking(Value settings)
           "a tile within the table");
   require(mc > 0 && nc > 0 && nc % kPanelColumns == 0 && kc > 0 && kc % kInt8Group == 0,
           "blocks of whole panels and steps");
-}
-
-Scratch::~Scratch() { ::operator delete(memory_, std::align_val_t{kCacheLine}); }
-
-uint8_t* Scratch::take(int64_t bytes) {
-  if (bytes > bytes_) {
-    auto* larger = static_cast<uint8_t*>(::operator new(bytes, std::align_val_t{kCacheLine}));
-    ::operator delete(std::exchange(memory_, larger), std::align_val_t{kCacheLine});
-    bytes_ = bytes;
-  }
-  return memory_;
 }
 
 void multiply(const Product& product, const Blocking& blocking, const Arithmetic& arithmetic) {

@@ -3,6 +3,7 @@
 
 #include "gemm/activation.h"
 #include "gemm/product.h"
+#include "runtime/scratch.h"
 
 namespace dispatch::gemm {
 
@@ -14,21 +15,6 @@ struct Blocking {
   int64_t m0, n0;
   int64_t mc, nc, kc;
   int threads;
-};
-
-// Memory that a thread keeps from call to call. It never outgrows one block.
-class Scratch {
- public:
-  Scratch() = default;
-  Scratch(const Scratch&) = delete;
-  ~Scratch();
-
-  // Aligned to a cache line. What an earlier call returned may be gone.
-  uint8_t* take(int64_t bytes);
-
- private:
-  uint8_t* memory_ = nullptr;
-  int64_t bytes_ = 0;
 };
 
 // Where a block lies in one product.

@@ -72,7 +72,7 @@ class GridFinder {
   Columns columns_;
 };
 
-template <Storage S, Storage Target, Cache To>
+template <Storage S, Storage Target>
 class RowQuantizer {
  public:
   RowQuantizer(const Rows& rows, const TableFormat& format, Output<uint8_t> out)
@@ -155,23 +155,26 @@ class RowQuantizer {
                                            : simd::min(scaled, simd::splat((1 << kBits) - 1)));
     };
     const int64_t dim = rows_.dim;
-    const auto ahead = [&](int64_t column) DISPATCH_LAMBDA {
-      return reinterpret_cast<uintptr_t>(source) + column * (bits_of(S) / 8) + ahead_;
+    const auto fetch = [&](int64_t column, int lines) DISPATCH_LAMBDA {
+      const auto start = reinterpret_cast<uintptr_t>(source) + column * (bits_of(S) / 8) + ahead_;
+      with_cache(rows_.cache, [&](auto to) DISPATCH_LAMBDA {
+        for (int line = 0; line < lines; ++line) prefetch<to()>(start + line * kCacheLine);
+      });
     };
     int64_t column = 0;
     for (; column + kStep * kLanes <= dim; column += kStep * kLanes) {
-      unroll<kStep * vector_bytes(S) / kCacheLine>(
-          [&](int line) DISPATCH_LAMBDA { prefetch<To>(ahead(column) + line * kCacheLine); });
+      fetch(column, kStep * vector_bytes(S) / kCacheLine);
       simd::store_codes<kBits>(target + column * kBits / 8, codes(at(source, column)),
                                codes(at(source, column + kLanes)),
                                codes(at(source, column + 2 * kLanes)),
                                codes(at(source, column + 3 * kLanes)));
     }
     for (; column + kLanes <= dim; column += kLanes) {
-      prefetch<To>(ahead(column));
+      fetch(column, 1);
       simd::store_codes<kBits>(target + column * kBits / 8, codes(at(source, column)), kLanes);
     }
     if (const int lanes = static_cast<int>(dim - column) & (kLanes - 1)) {
+      fetch(column, 1);
       simd::store_codes<kBits>(target + column * kBits / 8,
                                codes(load_lanes<S>(source, column, lanes)), lanes);
     }
@@ -206,9 +209,7 @@ class QuantizeRowwise : public Runner {
           constexpr Storage kSource = decltype(source)::value, kTarget = decltype(target)::value;
           if constexpr (is_quantized(kTarget) && kTarget != Storage::kU8Split) {
             GridFinder<kTarget> finder(rows, fits_);
-            with_cache(rows.cache, [&](auto to) DISPATCH_LAMBDA {
-              RowQuantizer<kSource, kTarget, to()>(rows, target_, out).run(first, last, finder);
-            });
+            RowQuantizer<kSource, kTarget>(rows, target_, out).run(first, last, finder);
           }
         });
       });

@@ -29,18 +29,20 @@ void Columns::load(const Rows& rows, int64_t first, int count) {
   const uint8_t* const values = rows.values + first * rows.stride;
   const int64_t stride = rows.stride;
   with_float_storage(rows.storage, [&](auto storage) {
-    for_vectors(count_, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
-      Floats square[kLanes];
-      unroll<kLanes>([&](int row) DISPATCH_LAMBDA {
-        square[row] =
-            row < count ? load_lanes<decltype(storage)::value>(values + row * stride, column, lanes)
-                        : simd::zero();
+    for (int row = 0; row < count; ++row)
+      for_vectors(count_, [&](int64_t column, int lanes) DISPATCH_LAMBDA {
+        simd::store(vectors + column + row,
+                    load_lanes<decltype(storage)::value>(values + row * stride, column, lanes));
       });
-      simd::transpose(square);
-      unroll<kLanes>([&](int at)
-                         DISPATCH_LAMBDA { simd::store(vectors + column + at, square[at]); });
-    });
   });
+  for (int64_t column = 0; column < count_; column += kLanes) {
+    Floats square[kLanes];
+    unroll<kLanes>([&](int row) DISPATCH_LAMBDA {
+      square[row] = row < count ? simd::load(vectors + column + row) : simd::zero();
+    });
+    simd::transpose(square);
+    unroll<kLanes>([&](int at) DISPATCH_LAMBDA { simd::store(vectors + column + at, square[at]); });
+  }
 }
 
 Grid mended(const Grid& grid, Floats step, const Columns& columns, Floats low, Floats high,

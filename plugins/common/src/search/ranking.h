@@ -65,7 +65,7 @@ class VectorBlock : public Vectors {
   VectorBlock(int64_t count, int64_t width);
 
  private:
-  gemm::Scratch memory_;
+  Scratch memory_;
 };
 
 // One thread's work on a block of queries.

@@ -18,7 +18,7 @@ class FloatStrips {
 
  private:
   int64_t columns_;
-  gemm::Scratch panels_;
+  Scratch panels_;
   gemm::Tiles tiles_{};
 };
 
@@ -41,7 +41,7 @@ class ByteStrips {
   VectorBlock codes_;
   // For each query: its step, the length of what rounding took from it, and its int32 term.
   VectorBlock by_query_;
-  gemm::Scratch panels_;
+  Scratch panels_;
   gemm::Tiles tiles_{};
 };
 
