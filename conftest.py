@@ -39,7 +39,7 @@ def cpu_backend(request, monkeypatch):
     name = support.usable(request.param)
     if others := [other for other in support.CPU_BACKENDS if other != name]:
         request.getfixturevalue("fresh_dispatch")
-        monkeypatch.setenv("DISPATCH_DISABLE", ",".join(others))
+        monkeypatch.setenv("DISPATCH_DISABLE", ",".join(others), prepend=",")
     return name
 
 
