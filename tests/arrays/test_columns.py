@@ -43,6 +43,11 @@ def polars(rows, kind="List", *width):
     return pl.Series(rows, dtype=getattr(pl, kind)(pl.Float32, *width))
 
 
+def polars_frame(columns):
+    pl = optional_module("polars")
+    return pl.DataFrame(columns, {"a": pl.Float32, "b": pl.Float32})
+
+
 def pandas_arrow(rows):
     pd = optional_module("pandas")
     return pd.Series(pd.arrays.ArrowExtensionArray(arrow(rows)))
@@ -71,7 +76,7 @@ COLUMNS = {
 FRAMES = {
     "arrow table": lambda rows: optional_module("pyarrow").table(by_column(rows)),
     "arrow batch": lambda rows: optional_module("pyarrow").RecordBatch.from_pydict(by_column(rows)),
-    "polars frame": lambda rows: optional_module("polars").DataFrame(by_column(rows)),
+    "polars frame": lambda rows: polars_frame(by_column(rows)),
     "pandas frame": lambda rows: optional_module("pandas").DataFrame(
         by_column(rows), dtype="Float32"
     ),
@@ -152,3 +157,12 @@ def test_no_update_goes_to_a_copy_of_a_column(form):
     vectors = FORMS[form](ROWS)
     with pytest.raises((TypeError, ValueError), match="only copies|read-only"):
         ops.table_batched_update([vectors], [0], [0, 1], W[:1], dispatch.optim.SGD(1))
+
+
+def test_no_update_goes_through_a_view_of_a_polars_frame():
+    """Columns that lie side by side in memory, as they may by chance, are not copied."""
+    frame = polars_frame(np.asfortranarray(W))
+    assert np.shares_memory(np.asarray(frame), np.asarray(frame))
+    with pytest.raises((TypeError, ValueError), match="only copies|read-only"):
+        ops.table_batched_update([frame], [0], [0, 1], W[:1], dispatch.optim.SGD(1))
+    assert np.array_equal(frame, W)
