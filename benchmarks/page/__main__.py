@@ -10,7 +10,7 @@ from .figures import template_names
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-RESULTS = ROOT / "benchmarks/results/zen3"
+RESULTS = ROOT / "benchmarks/results"
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*(?=<!-- /headline -->)", re.DOTALL)
 
 
@@ -38,7 +38,8 @@ def _rendered(template: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    return str(templates.get_template(template).render(template_names(RESULTS)))
+    names = template_names(RESULTS / "zen5") | {"avx2": template_names(RESULTS / "zen3")}
+    return str(templates.get_template(template).render(names))
 
 
 if __name__ == "__main__":
