@@ -23,6 +23,13 @@ ACTIVATIONS = "elu gelu hardtanh hardswish leaky_relu mish selu silu softplus"
 BINARY = "add div eq ge gt le logical_and logical_or logical_xor lt maximum minimum mul ne sub"
 
 
+@pytest.fixture(autouse=True)
+def without_onednn():
+    """With AVX-512, its GELU of infinity is NaN, where ATen's is infinity."""
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        yield
+
+
 def on_each_float(x, y, i, j):
     return {
         **{name: getattr(torch, name)(x) for name in UNARY.split()},
